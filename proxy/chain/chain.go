@@ -1,0 +1,108 @@
+// Package chain is the interface between the proxy and its plugins.
+//
+// A plugin sees every HTTP request that has matched a binding, before any name
+// is resolved. It prepares (parses, rewrites, waits), asks for the later checks
+// that it needs, and calls next. Past the last plugin the proxy goes on:
+//
+//	resolve → connect, verify peer → record intent → Confirm → Recheck → send → Sent
+//
+// A plugin's error or panic denies the request. A *denial.Error tells the
+// caller why; any other error is logged and shown as internal_error.
+package chain
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// A Plugin is one check in the chain. It is called concurrently.
+type Plugin interface {
+	// Handle returns next's response, another one, or an error. It calls next
+	// at most once for each Exchange, and closes any response that it does not
+	// return. ctx ends when the client leaves or the request loses its right.
+	Handle(ctx context.Context, x *Exchange, next Next) (*http.Response, error)
+}
+
+// Next is the rest of the chain, and then the network. It may be given x, or
+// a Fork of x.
+type Next func(ctx context.Context, x *Exchange) (*http.Response, error)
+
+// An Exchange is one request and its one receipt.
+type Exchange struct {
+	// Request has no hop-by-hop headers. Plugins may change its headers, and
+	// reach its body only through ReadBody and SetBody. RequestURI is the
+	// origin-form target that is sent.
+	Request *http.Request
+	Origin  policy.Origin
+	Caller  *policy.Caller
+	Policy  *policy.Policy
+	Binding *policy.Binding
+	// Record becomes the intent and then the receipt. Its ID is set from the
+	// start. Plugins add evidence by replacing a field, never by changing what
+	// one points to, which an intent may share.
+	Record *receipts.Record
+
+	// Confirm runs in order once the peer is verified and the intent is
+	// durable. It runs again if an unused connection has to be replaced.
+	Confirm []func(ctx context.Context, peer Peer) error
+	// Recheck runs in order after Confirm, just before the first byte, with the
+	// caller and the policy as they are now. It must not wait for long.
+	Recheck []func(ctx context.Context, caller *policy.Caller, current *policy.Policy) error
+	// Sent runs once the first write has returned, whether or not it worked.
+	Sent []func()
+	// Done runs when the exchange has ended, for whatever reason, with Record's
+	// result filled in and not yet written. err is nil if it completed.
+	Done []func(err *denial.Error)
+	// Answer, if set, words a denial or failure for the client in place of the
+	// usual JSON answer. It runs after Done.
+	Answer func(err *denial.Error) *http.Response
+
+	Gate
+}
+
+// Gate is what the proxy does for a plugin during one Exchange.
+type Gate interface {
+	// ReadBody returns the whole request body, within the inspection limits.
+	// The same bytes are sent, so the caller must not change them.
+	ReadBody(ctx context.Context) ([]byte, error)
+	// SetBody replaces the body that is hashed and sent.
+	SetBody(body []byte)
+	// Reserve counts n more bytes against the memory for inspected messages,
+	// until release is called or the exchange ends.
+	Reserve(n int64) (release func(), err error)
+	// Written reports whether any byte of the request may have left.
+	Written() bool
+	// Fork returns an Exchange for one part of this one, such as a chunk: the
+	// same request, no hooks, and a receipt of its own. Give it to next. Its
+	// receipt is written when next fails or the response's body is closed.
+	Fork(purpose receipts.Purpose) *Exchange
+	// Fetch sends a request of Waybill's own for this caller, through the whole
+	// transport gate but no plugin. It gets a receipt, as a Fork does.
+	Fetch(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error)
+}
+
+// A Peer is the verified far end of the connection that will carry a request.
+type Peer interface {
+	// Facts are what was observed of it.
+	Facts() PeerFacts
+	// Ask sends a request of Waybill's own to this very peer, with the
+	// binding's credential, and records it. Only req's method, headers and
+	// body are used, with the exchange's target. Close the response's body
+	// before asking again or returning from Confirm.
+	Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error)
+}
+
+// PeerFacts describe a connection. What was not observed is zero.
+type PeerFacts struct {
+	Address netip.Addr
+	// Key is the pin of the server's own certificate, as sha256/BASE64.
+	Key string
+	// Identity is the certificate's SPIFFE id, or else the verified name.
+	Identity string
+	Route    string
+}
