@@ -132,6 +132,10 @@ type Record struct {
 	// Count is how many denials a denials_counted record stands for.
 	Count int64 `json:"count,omitzero"`
 
+	ArgumentBinding    *ArgumentBinding    `json:"argument_binding_receipt,omitzero"`
+	OperationIdentity  *OperationIdentity  `json:"operation_identity,omitzero"`
+	ExecutionAuthority *ExecutionAuthority `json:"execution_authority_receipt,omitzero"`
+
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`
 }
