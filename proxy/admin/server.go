@@ -1,0 +1,86 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/node"
+)
+
+const (
+	maxRequestBytes = 256 << 20
+	// lastCallsGrace is how long calls under way may delay the server's end.
+	lastCallsGrace = time.Second
+)
+
+// Serve answers commands on n's socket until stop is called.
+func Serve(n *node.Node) (stop func(), err error) {
+	var listener *net.UnixListener
+	err = withShortPath(n.Paths.Socket(), func(path string) error {
+		_ = os.Remove(path) // Whoever holds the state folder owns the socket, so this one is stale.
+		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	listener.SetUnlinkOnClose(false)
+	if err := os.Chmod(n.Paths.Socket(), 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v1/{name...}", func(w http.ResponseWriter, r *http.Request) {
+		if Actor(r.Context()) == "" {
+			http.Error(w, "the calling user is unknown", http.StatusForbidden)
+			return
+		}
+		request, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusRequestEntityTooLarge)
+			return
+		}
+		// The head goes first, so a client that never saw it knows that nothing was done.
+		w.Header().Set("Content-Type", "application/jsonl")
+		out := flushed{w}
+		if _, err := out.Write(nil); err == nil {
+			writeAnswer(r.Context(), n, r.PathValue("name"), request, out)
+		}
+	})
+	server := &http.Server{Handler: mux, ConnContext: withPeer}
+	go func() { _ = server.Serve(listener) }() // It ends when stop closes it.
+	return func() {
+		_ = os.Remove(n.Paths.Socket())
+		ctx, cancel := context.WithTimeout(context.Background(), lastCallsGrace)
+		defer cancel()
+		_ = server.Shutdown(ctx) // Close ends what is left.
+		_ = server.Close()
+	}, nil
+}
+
+// withPeer names the user at the other end of conn as the actor.
+func withPeer(ctx context.Context, conn net.Conn) context.Context {
+	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // Without an actor, every request is refused.
+			if uid, err := peerUID(int(fd)); err == nil {
+				ctx = WithActor(ctx, userName(uid))
+			}
+		})
+	}
+	return ctx
+}
+
+type flushed struct{ w http.ResponseWriter }
+
+func (f flushed) Write(p []byte) (int, error) {
+	n, err := f.w.Write(p)
+	if err != nil {
+		return n, err
+	}
+	return n, http.NewResponseController(f.w).Flush()
+}
