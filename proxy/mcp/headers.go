@@ -1,0 +1,152 @@
+package mcp
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The protocol's headers, spelt as http.Header keys.
+const (
+	HeaderRevision = "Mcp-Protocol-Version"
+	HeaderSession  = "Mcp-Session-Id"
+	HeaderMethod   = "Mcp-Method"
+	HeaderName     = "Mcp-Name"
+	HeaderParam    = "Mcp-Param-"
+)
+
+// Errors about a request's headers.
+var (
+	ErrHeaderMismatch  = errors.New("a header disagrees with the body")
+	ErrUnknownRevision = errors.New("unsupported protocol version")
+)
+
+// CheckHeaders returns a request's revision, once its headers are found to
+// agree with m, which is nil if there is no body. A mirror header that is
+// missing misleads nobody, and is left for the server to refuse.
+func CheckHeaders(h http.Header, m *Message) (Revision, error) {
+	for _, name := range []string{HeaderRevision, HeaderSession, HeaderMethod, HeaderName} {
+		if len(h[name]) > 1 {
+			return "", fmt.Errorf("%w: %s is given twice", ErrHeaderMismatch, name)
+		}
+	}
+	if m == nil {
+		m = new(Message)
+	}
+	if values := h[HeaderMethod]; values != nil && values[0] != string(m.Method) {
+		return "", fmt.Errorf("%w: %s", ErrHeaderMismatch, HeaderMethod)
+	}
+	if values := h[HeaderName]; values != nil && decodeHeader(values[0]) != m.Subject() {
+		return "", fmt.Errorf("%w: %s", ErrHeaderMismatch, HeaderName)
+	}
+	revision := Revision(h.Get(HeaderRevision))
+	if m.Meta.Get(MetaRevision) != nil && m.Meta.Text(MetaRevision) != string(revision) {
+		return "", fmt.Errorf("%w: %s", ErrHeaderMismatch, HeaderRevision)
+	}
+	// An initialize request offers a revision, and the server picks one.
+	if revision == "" || m.Method == Initialize && !slices.Contains(Revisions, revision) {
+		return Revision20250326, nil
+	}
+	if !slices.Contains(Revisions, revision) {
+		return "", fmt.Errorf("%w %.32q", ErrUnknownRevision, revision)
+	}
+	return revision, nil
+}
+
+// A paramHeader mirrors the argument at path.
+type paramHeader struct {
+	name string
+	path []string
+}
+
+func paramHeaders(schema Object, path []string) []paramHeader {
+	var found []paramHeader
+	for _, property := range schema.Object("properties") {
+		child, _ := ParseObject(property.Value)
+		at := append(path[:len(path):len(path)], property.Name)
+		if name := child.Text("x-mcp-header"); name != "" {
+			found = append(found, paramHeader{http.CanonicalHeaderKey(HeaderParam + name), at})
+		}
+		found = append(found, paramHeaders(child, at)...)
+	}
+	return found
+}
+
+// value returns the text that the header must hold, and the argument's kind,
+// which is 0 if the header must be absent.
+func (p paramHeader) value(arguments jsontext.Value) (string, jsontext.Kind) {
+	for _, name := range p.path {
+		o, _ := ParseObject(arguments)
+		arguments = o.Get(name)
+	}
+	switch kind := arguments.Kind(); kind {
+	case '"':
+		text, _ := Text(arguments)
+		return text, kind
+	case '0', 't', 'f':
+		canonical, _ := Canonical(arguments)
+		return string(canonical), kind
+	}
+	return "", 0
+}
+
+// CheckParamHeaders refuses an Mcp-Param header that the tool declares and
+// that disagrees with arguments.
+func (t *Tool) CheckParamHeaders(h http.Header, arguments jsontext.Value) error {
+	for _, p := range t.headers {
+		values := h[p.name]
+		if values == nil {
+			continue
+		}
+		want, kind := p.value(arguments)
+		got := decodeHeader(values[0])
+		agrees := got == want || kind == '0' && Equal(jsontext.Value(got), jsontext.Value(want))
+		if len(values) > 1 || kind == 0 || !agrees {
+			return fmt.Errorf("%w: %s", ErrHeaderMismatch, p.name)
+		}
+	}
+	return nil
+}
+
+// SetParamHeaders makes the Mcp-Param headers that the tool declares mirror
+// arguments, or removes them in a revision that has none. Others stay.
+func (t *Tool) SetParamHeaders(h http.Header, revision Revision, arguments jsontext.Value) {
+	for _, p := range t.headers {
+		if text, kind := p.value(arguments); kind != 0 && revision.Modern() {
+			h.Set(p.name, encodeHeader(text))
+		} else {
+			h.Del(p.name)
+		}
+	}
+}
+
+const wrapPrefix, wrapSuffix = "=?base64?", "?="
+
+func unwrap(value string) (string, bool) {
+	inner, opens := strings.CutPrefix(value, wrapPrefix)
+	inner, closes := strings.CutSuffix(inner, wrapSuffix)
+	return inner, opens && closes
+}
+
+func decodeHeader(value string) string {
+	if inner, wrapped := unwrap(value); wrapped {
+		if decoded, err := base64.StdEncoding.DecodeString(inner); err == nil {
+			return string(decoded)
+		}
+	}
+	return value
+}
+
+func encodeHeader(text string) string {
+	_, looksWrapped := unwrap(text)
+	unsafe := strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
+	if looksWrapped || unsafe || strings.TrimSpace(text) != text {
+		return wrapPrefix + base64.StdEncoding.EncodeToString([]byte(text)) + wrapSuffix
+	}
+	return text
+}

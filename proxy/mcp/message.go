@@ -1,0 +1,260 @@
+// Package mcp reads and writes Model Context Protocol messages over Streamable
+// HTTP. It refuses whatever two readers could understand differently, and
+// keeps every value as the bytes that were read.
+package mcp
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Errors that callers tell apart.
+var (
+	ErrBatch    = errors.New("JSON-RPC batches are refused; send one message in each request")
+	ErrTooDeep  = errors.New("the JSON is nested too deeply")
+	ErrTooLarge = errors.New("the message is too large")
+)
+
+// Members of _meta that the protocol defines.
+const (
+	MetaRevision     = "io.modelcontextprotocol/protocolVersion"
+	MetaCapabilities = "io.modelcontextprotocol/clientCapabilities"
+	MetaSubscription = "io.modelcontextprotocol/subscriptionId"
+)
+
+// A Message is one JSON-RPC request, notification or response.
+type Message struct {
+	// Raw is the whole message, as read.
+	Raw []byte
+	// ID is nil in a notification.
+	ID jsontext.Value
+	// Method is empty in a response.
+	Method Method
+	// Params, and Meta, which is params._meta, are read from clients only.
+	Params, Meta Object
+	// Result holds the members of a response's result.
+	Result Object
+
+	envelope Object
+}
+
+var (
+	envelopeNames = []string{"jsonrpc", "id", "method", "params", "result", "error"}
+	callNames     = []string{"name", "arguments", "_meta", "task", "inputResponses", "requestState"}
+	// decidingNames are the parameters on which some decision rests.
+	decidingNames = append([]string{"uri", "ref", "argument", "context", "notifications", "taskId", "cursor"}, callNames...)
+)
+
+// ParseClient reads a message on its way to a server. At every level it refuses
+// invalid Unicode, and names that repeat or differ only in case. Along with an
+// error it returns whatever it had read, for the id.
+func ParseClient(raw []byte, maxDepth int) (*Message, error) {
+	m := &Message{Raw: raw}
+	var collect func(s *scanner, into *Object) error
+	collect = func(s *scanner, into *Object) error {
+		return s.members(func(name string) error {
+			var child *Object
+			switch {
+			case into == &m.envelope && name == "params":
+				child = &m.Params
+			case into == &m.envelope && name == "result":
+				child = &m.Result
+			case into == &m.Params && name == "_meta":
+				child = &m.Meta
+			}
+			value, err := s.span(func() error {
+				if child == nil || s.decoder.PeekKind() == 'n' {
+					return s.check(maxDepth)
+				}
+				return collect(s, child)
+			})
+			*into = append(*into, Member{name, value})
+			return err
+		})
+	}
+	if err := m.read(strict, func(s *scanner) error { return collect(s, &m.envelope) }); err != nil {
+		return m, err
+	}
+	return m, m.checkClient()
+}
+
+// ParseServer reads a message on its way to a client. It is strict about the
+// envelope and the names in a result, and leaves their values as they are.
+func ParseServer(raw []byte) (*Message, error) {
+	m := &Message{Raw: raw}
+	err := m.read(lenient, func(s *scanner) error {
+		return s.members(func(name string) error {
+			value, err := s.span(func() error {
+				if name != "result" || s.decoder.PeekKind() != '{' {
+					_, err := s.skip()
+					return err
+				}
+				return s.members(func(name string) error {
+					value, err := s.skip()
+					m.Result = append(m.Result, Member{name, value})
+					return err
+				})
+			})
+			m.envelope = append(m.envelope, Member{name, value})
+			return err
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m, m.Result.misspelt("tools", "nextCursor", "resultType", "isError", "task", "taskId")
+}
+
+// read scans the message and checks its envelope.
+func (m *Message) read(options []jsontext.Options, read func(*scanner) error) error {
+	if jsontext.Value(m.Raw).Kind() == '[' {
+		return ErrBatch
+	}
+	err := scan(m.Raw, options, read)
+	id := m.envelope.Get("id")
+	if id.Kind() == '"' || id.Kind() == '0' && !bytes.ContainsAny(id, ".eE") {
+		m.ID = id
+	}
+	if err != nil {
+		return err
+	}
+	m.Method = Method(m.envelope.Text("method"))
+	parts := 0
+	for _, name := range []string{"method", "result", "error"} {
+		if m.envelope.Get(name) != nil {
+			parts++
+		}
+	}
+	switch {
+	case m.envelope.Text("jsonrpc") != "2.0":
+		return errors.New(`"jsonrpc" must be "2.0"`)
+	case parts != 1:
+		return errors.New("a message needs exactly one of method, result and error")
+	case m.Error() != nil && (id == nil || id.Kind() == 'n'):
+		// An error about a message that could not be read has no id.
+	case id != nil && m.ID == nil:
+		return errors.New("an id must be a string or an integer")
+	case m.Method == "" && m.envelope.Get("method") != nil:
+		return errors.New("a method must be a string that is not empty")
+	case m.Method == "" && id == nil:
+		return errors.New("a response needs an id")
+	}
+	return m.envelope.misspelt(envelopeNames...)
+}
+
+func (m *Message) checkClient() error {
+	if err := only(m.envelope, envelopeNames, "a JSON-RPC message"); err != nil {
+		return err
+	}
+	if m.Method == "" {
+		if m.envelope.Get("params") != nil {
+			return errors.New("a response has no params")
+		}
+		return nil
+	}
+	if err := errors.Join(m.Params.misspelt(decidingNames...), m.Meta.misspelt(MetaRevision)); err != nil {
+		return err
+	}
+	if m.Method.Known() && m.Method.IsNotification() != (m.ID == nil) {
+		return fmt.Errorf("%s: a request needs an id, and a notification must have none", m.Method)
+	}
+	if subject := m.Method.subject(); subject != "" && m.Params.Text(subject) == "" {
+		return fmt.Errorf("%s needs a string in params.%s", m.Method, subject)
+	}
+	if kind := m.Params.Get("arguments").Kind(); kind != 0 && kind != '{' && kind != 'n' {
+		return errors.New("params.arguments must be an object")
+	}
+	if m.Method == ToolsCall {
+		return only(m.Params, callNames, "the params of tools/call")
+	}
+	return nil
+}
+
+func only(o Object, known []string, where string) error {
+	for _, m := range o {
+		if !slices.Contains(known, m.Name) {
+			return fmt.Errorf("%.64q has no meaning in %s", m.Name, where)
+		}
+	}
+	return nil
+}
+
+// Subject is the tool, prompt, resource or task that a request names, if any.
+func (m *Message) Subject() string {
+	if name := m.Method.subject(); name != "" {
+		return m.Params.Text(name)
+	}
+	return ""
+}
+
+// Error returns a response's error object, or nil.
+func (m *Message) Error() jsontext.Value { return m.envelope.Get("error") }
+
+// Answers reports whether m is the response to the request with this id.
+func (m *Message) Answers(id jsontext.Value) bool {
+	return m.Method == "" && m.ID != nil && Equal(m.ID, id)
+}
+
+// Body returns the members of the message itself.
+func (m *Message) Body() Object { return m.envelope }
+
+// NewID returns a request id that no client has used.
+func NewID() jsontext.Value { return Quote("waybill-" + rand.Text()) }
+
+var jsonrpcVersion = Member{"jsonrpc", Quote("2.0")}
+
+// Request writes a request, or a notification if id is nil.
+func Request(id jsontext.Value, method Method, params Object) []byte {
+	message := append(make(Object, 0, 4), jsonrpcVersion)
+	if id != nil {
+		message = append(message, Member{"id", id})
+	}
+	return append(message, Member{"method", Quote(string(method))}, Member{"params", params.JSON()}).JSON()
+}
+
+// Response writes the response that carries result.
+func Response(id, result jsontext.Value) []byte {
+	return Object{jsonrpcVersion, {"id", id}, {"result", result}}.JSON()
+}
+
+// An ErrorCode is the code of a JSON-RPC error.
+type ErrorCode int
+
+// The error codes that Waybill sends.
+const (
+	CodeInvalidRequest      ErrorCode = -32600
+	CodeMethodNotFound      ErrorCode = -32601
+	CodeHeaderMismatch      ErrorCode = -32020
+	CodeUnsupportedRevision ErrorCode = -32022
+	// CodeDenied is Waybill's own, outside the range that JSON-RPC reserves.
+	CodeDenied ErrorCode = -31403
+)
+
+// ErrorResponse writes an error response. id and data may be nil.
+func ErrorResponse(id jsontext.Value, code ErrorCode, message string, data jsontext.Value) []byte {
+	if id == nil {
+		id = jsontext.Value("null")
+	}
+	detail := Object{{"code", fmt.Append(nil, int(code))}, {"message", Quote(message)}}.With("data", data)
+	return Object{jsonrpcVersion, {"id", id}, {"error", detail.JSON()}}.JSON()
+}
+
+// TextResult writes a tool result that holds one text.
+func TextResult(revision Revision, text string, isError bool) jsontext.Value {
+	content := Object{{"type", Quote("text")}, {"text", Quote(text)}}.JSON()
+	result := Object{{"content", Array([]jsontext.Value{content})}, {"isError", fmt.Append(nil, isError)}}
+	return Complete(revision, result).JSON()
+}
+
+// Complete marks a final result as the revision requires.
+func Complete(revision Revision, result Object) Object {
+	if revision.Modern() {
+		return result.With("resultType", Quote("complete"))
+	}
+	return result.With("resultType", nil)
+}

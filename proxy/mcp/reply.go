@@ -1,0 +1,188 @@
+package mcp
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The media types of the transport.
+const (
+	TypeJSON   = "application/json"
+	TypeEvents = "text/event-stream"
+)
+
+// Errors about a server's reply.
+var (
+	ErrUnreadable = errors.New("the server's reply cannot be read")
+	ErrNoResult   = errors.New("the server's reply holds no response to the request")
+)
+
+// Limits bound what is held of a reply.
+type Limits struct {
+	// MessageBytes caps one message, after decompression.
+	MessageBytes int64
+	// Reserve, if set, is told of the memory that a large message takes.
+	Reserve func(n int64) (release func(), err error)
+}
+
+// reserveStep is how much is reserved at a time. The first step is free.
+const reserveStep = 64 << 10
+
+// A budget counts the bytes of one message.
+type budget struct {
+	Limits
+	spent, reserved int64
+	releases        []func()
+}
+
+func (b *budget) spend(n int) error {
+	if b.spent += int64(n); b.spent > b.MessageBytes {
+		return fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, b.MessageBytes)
+	}
+	if short := b.spent - reserveStep - b.reserved; short > 0 && b.Reserve != nil {
+		release, err := b.Reserve(short + reserveStep)
+		if err != nil {
+			return err
+		}
+		b.reserved += short + reserveStep
+		b.releases = append(b.releases, release)
+	}
+	return nil
+}
+
+func (b *budget) Write(p []byte) (int, error) { return len(p), b.spend(len(p)) }
+
+func (b *budget) reset() {
+	for _, release := range b.releases {
+		release()
+	}
+	b.spent, b.reserved, b.releases = 0, 0, nil
+}
+
+// MediaType returns the Content-Type without parameters, in lower case.
+func MediaType(h http.Header) string {
+	media, _, _ := strings.Cut(h.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(media))
+}
+
+// A Reply reads the messages of a response, whether it is JSON or an event
+// stream. The caller closes the response's body.
+type Reply struct {
+	body   io.Reader
+	size   int64
+	events *eventReader
+	budget budget
+}
+
+// NewReply starts to read resp. The only content coding that it accepts is gzip.
+func NewReply(resp *http.Response, limits Limits) (*Reply, error) {
+	r := &Reply{body: resp.Body, size: resp.ContentLength, budget: budget{Limits: limits}}
+	switch coding := strings.ToLower(strings.Join(resp.Header.Values("Content-Encoding"), ",")); coding {
+	case "", "identity":
+	case "gzip", "x-gzip":
+		r.body, r.size = &gunzip{compressed: resp.Body}, -1
+	default:
+		return nil, fmt.Errorf("%w: its content coding is %.32q, and only gzip is understood", ErrUnreadable, coding)
+	}
+	if MediaType(resp.Header) == TypeEvents {
+		r.events = &eventReader{in: bufio.NewReader(r.body), budget: &r.budget}
+	}
+	return r, nil
+}
+
+// A gunzip waits for the gzip header in Read, where waiting is expected.
+type gunzip struct {
+	compressed io.Reader
+	plain      *gzip.Reader
+}
+
+func (g *gunzip) Read(p []byte) (n int, err error) {
+	if g.plain == nil {
+		if g.plain, err = gzip.NewReader(g.compressed); err != nil {
+			return 0, err
+		}
+	}
+	return g.plain.Read(p)
+}
+
+// Streams reports whether the reply is an event stream.
+func (r *Reply) Streams() bool { return r.events != nil }
+
+// Next returns the next event, or io.EOF. A body that is not a stream comes as
+// the data of one event.
+func (r *Reply) Next() (Event, error) {
+	r.budget.reset()
+	if r.events != nil {
+		return r.events.next()
+	}
+	if r.body == nil {
+		return Event{}, io.EOF
+	}
+	body := r.body
+	r.body = nil
+	if r.size >= 0 {
+		if err := r.budget.spend(int(r.size)); err != nil {
+			return Event{}, err
+		}
+	} else {
+		body = io.TeeReader(body, &r.budget)
+	}
+	data := bytes.NewBuffer(make([]byte, 0, max(r.size, 0)+bytes.MinRead))
+	_, err := data.ReadFrom(body)
+	return Event{Data: data.Bytes()}, err
+}
+
+// ReadResult reads resp as far as the response to the request with this id,
+// passing over notifications, and closes it. Its errors are the body's own, or
+// wrap ErrNoResult, ErrUnreadable or ErrTooLarge.
+func ReadResult(resp *http.Response, id jsontext.Value, limits Limits) (Result, error) {
+	defer resp.Body.Close()
+	reply, err := NewReply(resp, limits)
+	if err != nil {
+		return Result{}, err
+	}
+	defer reply.budget.reset()
+	for {
+		event, err := reply.Next()
+		if errors.Is(err, io.EOF) {
+			return Result{}, fmt.Errorf("%w (status %d)", ErrNoResult, resp.StatusCode)
+		} else if err != nil {
+			return Result{}, err
+		}
+		if len(event.Data) == 0 {
+			continue
+		}
+		m, err := ParseServer(event.Data)
+		switch {
+		case err != nil:
+			return Result{}, fmt.Errorf("%w (status %d): %w", ErrUnreadable, resp.StatusCode, err)
+		case m.Answers(id):
+			return m.AsResult(), nil
+		case m.Method != "" && m.ID != nil:
+			return Result{}, fmt.Errorf("%w: it asks for %.64q first, which nobody is there to answer", ErrNoResult, m.Method)
+		}
+	}
+}
+
+// JSONResponse wraps a message in an HTTP response.
+func JSONResponse(status int, message []byte) *http.Response {
+	resp := &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {TypeJSON}}}
+	SetBody(resp, message)
+	return resp
+}
+
+// SetBody makes body the whole, uncompressed body of resp.
+func SetBody(resp *http.Response, body []byte) {
+	resp.Body, resp.ContentLength, resp.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
+	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
+	resp.Header.Del("Content-Encoding")
+}
