@@ -46,6 +46,10 @@ type Exchange struct {
 	// start. Plugins add evidence by replacing a field, never by changing what
 	// one points to, which an intent may share.
 	Record *receipts.Record
+	// RPC is set by the MCP gate on a request to a governed endpoint, and Call
+	// too if it is a tools/call. Both are nil in a plain Fork.
+	RPC  *RPC
+	Call *Call
 
 	// Confirm runs in order once the peer is verified and the intent is
 	// durable. It runs again if an unused connection has to be replaced.
