@@ -136,6 +136,13 @@ type Record struct {
 	OperationIdentity  *OperationIdentity  `json:"operation_identity,omitzero"`
 	ExecutionAuthority *ExecutionAuthority `json:"execution_authority_receipt,omitzero"`
 
+	// MCPMethod is the JSON-RPC method of a request to a governed MCP endpoint.
+	MCPMethod string `json:"mcp_method,omitzero"`
+	// UngovernedMCP is set on what looks like MCP, on a binding with no mcp key.
+	// It is as much of the endpoint's path as the binding records.
+	UngovernedMCP   string           `json:"ungoverned_mcp,omitzero"`
+	CapabilityCheck *CapabilityCheck `json:"capability_check,omitzero"`
+
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`
 }

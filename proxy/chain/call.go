@@ -53,12 +53,15 @@ type Call struct {
 	guards []func(*Exchange)
 }
 
-// A Grant is what later plugins need of the manifest that covers a call. The
-// manifest plugin itself enforces its arguments, on those that are sent.
+// A Grant is what later plugins need of the manifest that covers a call.
 type Grant struct {
 	ManifestID  string
 	EffectClass string
 	ReadOnly    bool
+	// Allowed fixes the values of some arguments, and Forbidden names those that
+	// may not be given. The arguments plugin enforces both.
+	Allowed   map[string]jsontext.Value
+	Forbidden []string
 	// MayTrigger lists the effects that the manifest allows.
 	MayTrigger []string
 	// ImplementationDigest is empty for an unattested server.
