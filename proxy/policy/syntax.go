@@ -1,0 +1,3 @@
+package policy
+
+func syntaxError(_ []byte, err error) *Error { return &Error{Message: err.Error()} }
