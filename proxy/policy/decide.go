@@ -115,19 +115,19 @@ func (p *Policy) unbound(q Query) (Match, *denial.Error) {
 	if learning {
 		why = " (learning is off on a names_only route, where addresses cannot be checked)"
 	}
-	return Match{}, denial.NoBinding.Hintf("no binding covers %s%s; to allow it, add under bindings: - %s", o.Authority(), why, bindingLine(o))
+	return Match{}, denial.NoBinding.Hintf("no binding covers %s%s; to allow it, add under bindings: - %s", o.Authority(), why, BindingLine(o))
 }
 
 // learnedHops is as many redirects as the most patient common client follows.
 const learnedHops = 30
 
-// bindingLine writes the shortest binding for an origin whose scheme may be unknown.
-func bindingLine(o Origin) string {
+// BindingLine writes the shortest binding for an origin whose scheme may be unknown.
+func BindingLine(o Origin) string {
 	if o.Scheme == "" && o.Port == HTTP.DefaultPort() {
 		o.Scheme = HTTP
 	}
 	line := "{host: " + string(o.Host)
-	if strings.Contains(string(o.Host), ":") {
+	if strings.ContainsAny(string(o.Host), ":*") {
 		line = "{host: " + strconv.Quote(string(o.Host))
 	}
 	if o.Scheme == "" {

@@ -120,7 +120,7 @@ func ParseYAML(text []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, syntaxError(text, err)
+			return nil, syntaxError(text, decoder, err)
 		case isNull(document.Content[0]):
 		case !isNull(root):
 			return nil, errorAt(&document, `a second YAML document starts here; remove the "---" line`)

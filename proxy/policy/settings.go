@@ -10,8 +10,9 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
+
+	"github.com/waybill-proxy/waybill/resolver"
 )
 
 // Limits bound what a client can make Waybill hold or wait for.
@@ -64,7 +65,7 @@ func (l *Limits) validate(*loader) error {
 type DNS struct {
 	source
 
-	// Servers are "ip:port" or "tls://ip:port#name". With none, the system's are used.
+	// Servers are as resolver.ParseServer reads them. With none, the system's are used.
 	Servers []string              `yaml:"servers,blank"`
 	Static  map[Host][]netip.Addr `yaml:"hosts,blank"`
 	// Hosts is Static as the resolver takes it.
@@ -72,22 +73,10 @@ type DNS struct {
 }
 
 func (d *DNS) validate(*loader) error {
-	for i, server := range d.Servers {
-		address, overTLS := strings.CutPrefix(server, "tls://")
-		address, name, named := strings.Cut(address, "#")
-		addrPort, err := netip.ParseAddrPort(address)
-		if addr, bareErr := netip.ParseAddr(strings.Trim(address, "[]")); bareErr == nil {
-			if addrPort, err = netip.AddrPortFrom(addr, 53), nil; overTLS {
-				addrPort = netip.AddrPortFrom(addr, 853)
-			}
+	for _, server := range d.Servers {
+		if _, err := resolver.ParseServer(server); err != nil {
+			return d.errorf("servers", "servers: %v", err)
 		}
-		if named && err == nil {
-			_, err = ParseHost(name)
-		}
-		if err != nil || addrPort.Port() == 0 || named && !overTLS {
-			return d.errorf("servers", "%q is not a DNS server; write 192.0.2.53:53 or tls://192.0.2.53:853#dns.example", server)
-		}
-		d.Servers[i] = strings.Replace(server, address, addrPort.String(), 1)
 	}
 	d.Hosts = make(map[string][]netip.Addr, len(d.Static))
 	for _, host := range sortedKeys(d.Static) {

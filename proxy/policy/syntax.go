@@ -1,3 +1,50 @@
 package policy
 
-func syntaxError(_ []byte, err error) *Error { return &Error{Message: err.Error()} }
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+var yamlErrorPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+
+// syntaxError places an error of the YAML parser. The library's text has no
+// column and often names another line, so the place is read from its state.
+func syntaxError(text []byte, decoder *yaml.Decoder, err error) *Error {
+	outer := reflect.ValueOf(decoder).Elem().FieldByName("parser").Elem()
+	state := outer.FieldByName("parser")
+	place := func(mark reflect.Value) (line, column int) {
+		return int(mark.FieldByName("line").Int()) + 1, int(mark.FieldByName("column").Int()) + 1
+	}
+	cause := yamlErrorPrefix.ReplaceAllString(err.Error(), "")
+	context := state.FieldByName("context").String()
+	e := &Error{}
+	e.Line, e.Column = place(state.FieldByName("problem_mark"))
+	switch offset := int(state.FieldByName("problem_offset").Int()); {
+	case strings.Contains(cause, "UTF-") || strings.HasPrefix(cause, "control characters") || strings.HasPrefix(cause, "invalid Unicode"):
+		before := text[:min(offset, len(text))]
+		e.Line = bytes.Count(before, []byte("\n")) + 1
+		e.Column = utf8.RuneCount(before[bytes.LastIndexByte(before, '\n')+1:]) + 1
+		cause += "; save the file as UTF-8 text"
+	case strings.HasPrefix(cause, "unknown anchor"):
+		e.Line, e.Column = place(outer.FieldByName("event").FieldByName("start_mark"))
+	case strings.HasSuffix(context, "alias"):
+		e.Line, e.Column = place(state.FieldByName("context_mark"))
+		cause = `a value that starts with * needs quotes, as in "*.example.com"`
+	case strings.HasSuffix(context, "simple key"):
+		e.Line, e.Column = place(state.FieldByName("context_mark"))
+	case strings.Contains(context, "flow") || strings.HasSuffix(context, "quoted scalar"):
+		line, column := place(state.FieldByName("context_mark"))
+		cause += fmt.Sprintf(" %s that starts at line %d, column %d", context, line, column)
+	}
+	if lines := bytes.Split(text, []byte("\n")); e.Line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[e.Line-1], " "), []byte("\t")) {
+		cause += "; indent with spaces, not tabs"
+	}
+	e.Message = "not valid YAML: " + cause
+	return e
+}

@@ -1,0 +1,2 @@
+# The Claude API.
+- host: api.anthropic.com
