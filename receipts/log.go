@@ -1,141 +1,178 @@
 // Package receipts keeps the signed, append-only record of what Waybill did.
+//
+// A record is durable once it is in the journal, which costs one sync for each
+// group of records. Within a tenth of a second it moves to a segment, in one
+// transaction with a signed checkpoint that covers it, so nothing is ever
+// signed that a crash could take back. One Merkle tree spans all segments.
+//
+// Append returns nil only once the record is durable. After an error the
+// record may still turn up after a crash, but no checkpoint has covered it.
+//
+// docs/receipt-format.md specifies what is signed and how to verify it.
 package receipts
 
 import (
-	"context"
 	"errors"
-	"iter"
+	"fmt"
+	"os"
 	"sync"
 	"time"
-
-	"github.com/go-json-experiment/json"
-	"golang.org/x/mod/sumdb/tlog"
 )
 
-// KindRunEnd ends a run. The log sets its Count.
-const KindRunEnd Kind = "run_end"
+// formatVersion is the version of records, and of the files that hold them.
+const formatVersion = 1
 
 // Errors that callers tell apart.
 var (
 	ErrNoLog    = errors.New("there is no receipt log")
 	ErrLocked   = errors.New("the receipt log is in use by another process")
+	ErrDamaged  = errors.New("the receipt log is damaged")
 	ErrNotFound = errors.New("no such record")
 	ErrClosed   = errors.New("the receipt log is closed")
 )
 
 // Options configure a log. The zero value is ready for use.
 type Options struct {
-	Node    string
+	// Node names this node in its records. The default is the name that the log
+	// was created with, and for a new log the host's.
+	Node string
+	// KeyFile is an Ed25519 private key in PKCS #8 PEM to sign with, in place of
+	// a generated one. The log remembers it. A different key is a rotation.
 	KeyFile string
-	Now     func() time.Time
-	Disk    Disk
+	// SegmentBytes is the size at which a new segment starts. The default is 64 MiB.
+	SegmentBytes int64
+	Now          func() time.Time
+	Disk         Disk
 }
 
-// An Op is a kind of change to the disk.
-type Op string
+func (o Options) withDefaults() Options {
+	if o.SegmentBytes == 0 {
+		o.SegmentBytes = 64 << 20
+	}
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	if o.Disk == nil {
+		o.Disk = func(_ Op, _ string, effect func() error) error { return effect() }
+	}
+	return o
+}
 
-// A Disk runs each change to the log's files by calling effect.
-type Disk func(op Op, path string, effect func() error) error
-
-// A Log is an open receipt log. For now it is held in memory.
+// A Log is an open receipt log. It is safe for concurrent use.
 type Log struct {
-	mu      sync.Mutex
-	entries []Entry
+	options Options
+	folder  folder
+	lock    *os.File
+	writer  writer
+	store   store
+
+	// pruning is held while segments are removed, or copied for a backup.
+	pruning sync.Mutex
+
+	mu         sync.Mutex // guards the rest, and is never held across I/O
+	queue      []*pending
+	waiting    int // records accepted but not yet durable
+	heldBytes  int // the size of those among them that AppendLater took
+	lost       int64
+	unreported int64 // the part of lost that no record tells of yet
+	ticking    bool  // the timer for AppendLater is set
+	overdue    bool  // the queue has already waited for one tick
+	ticker     *time.Timer
+	flusher    *time.Timer
+	size       int64  // durable records
+	tail       []byte // the lines of those that no segment has yet
+	tailEnd    position
+	storedEnd  position
+	checkpoint *Checkpoint
+	signed     chan struct{} // closed when checkpoint changes, or the log closes
+	journalErr error
+	storeErr   error
+	observers  []func(*Record)
+	closed     bool
 }
 
-// An Entry is a record as the bytes that were signed.
-type Entry struct {
-	Index int64
-	JSON  []byte
+// Close makes waiting records durable, signs them and releases the folder.
+func (l *Log) Close() error {
+	l.mu.Lock()
+	if l.closed {
+		l.mu.Unlock()
+		return nil
+	}
+	l.closed = true
+	l.ticker.Stop()
+	l.flusher.Stop()
+	l.mu.Unlock()
+	l.writer.wake()
+	<-l.writer.done
+
+	_ = l.flush() // what it cannot store stays in the journal for the next Open
+	var err error
+	if n := len(l.writer.held); n > 0 {
+		err = fmt.Errorf("%d records were never written: %w", n, l.Err())
+	}
+	err = errors.Join(err, l.store.close(), l.writer.journal.file.Close(), l.lock.Close())
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	close(l.signed)
+	return err
 }
 
-// Record decodes the entry.
-func (e Entry) Record() (*Record, error) {
-	r := new(Record)
-	return r, json.Unmarshal(e.JSON, r)
+// Err says why the log cannot take new requests now, or returns nil. The log
+// keeps trying by itself, so the error clears when the disk recovers.
+func (l *Log) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.journalErr != nil:
+		return l.journalErr
+	case l.storeErr != nil:
+		return l.storeErr
+	case l.closed:
+		return ErrClosed
+	}
+	return nil
 }
 
-// A Query selects records. The zero value selects all but intents, oldest first.
-type Query struct {
-	Run, Host    string
-	Kind         Kind
-	Since, Until time.Time
-	Blocked      bool
-	Intents      bool
-	From, Before int64 // indexes; Before 0: no bound
-	Newest       bool  // newest first
-	Limit        int
+// Observe has f called with each record that becomes durable from now on, in
+// order and before its Append returns. The log waits for f, which must be quick
+// and must not change or keep the record, call Append, or read the log.
+func (l *Log) Observe(f func(*Record)) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.observers = append(l.observers, f)
 }
 
-// A Checkpoint is a signed statement of the log's size and root hash.
-type Checkpoint struct {
-	Origin string
-	Size   int64
-	Root   tlog.Hash
-	Note   string
-}
-
-// Proven is an entry with its proof.
-type Proven struct {
-	Entry
-	Path       []tlog.Hash
-	Checkpoint *Checkpoint
+// Status describes a log at one moment.
+type Status struct {
+	Node   string `json:"node"`
+	Origin string `json:"origin"`
+	// First is the oldest index that retention has left.
+	First int64 `json:"first"`
+	// OriginFirst is the index at which the log was last restored, or 0.
+	OriginFirst int64 `json:"origin_first"`
+	// Size counts the durable records, and Signed those under a checkpoint.
+	Size     int64 `json:"size"`
+	Signed   int64 `json:"signed"`
+	Bytes    int64 `json:"bytes"`
+	Segments int   `json:"segments"`
+	// Waiting counts records that are not durable yet.
+	Waiting int `json:"waiting"`
+	// Lost counts records dropped since Open because the disk failed for too long.
+	Lost int64 `json:"lost"`
 }
 
 // Status describes the log now.
-type Status struct {
-	Node, Origin              string
-	First, OriginFirst        int64
-	Size, Signed, Bytes, Lost int64
-	Segments, Waiting         int
-}
-
-// TokenField is the JSON member that holds a token in an exported event.
-const TokenField = "signed_record"
-
-var errPending = errors.New("proofs are not built yet")
-
-func Create(dir string, o Options) error       { return nil }
-func Open(dir string, o Options) (*Log, error) { return &Log{}, nil }
-func (l *Log) Close() error                    { return nil }
-func (l *Log) Err() error                      { return nil }
-func (l *Log) AppendLater(r *Record)           { _ = l.Append(r) }
-func (l *Log) Append(r *Record) error {
+func (l *Log) Status() Status {
+	s := Status{Node: l.options.Node}
+	l.store.files.RLock()
+	s.Origin, s.OriginFirst = l.store.header.Origin, l.store.header.OriginFirst
+	s.First, s.Segments = l.store.segments[0].first, len(l.store.segments)
+	for _, segment := range l.store.segments {
+		s.Bytes += segment.bytes
+	}
+	l.store.files.RUnlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if r.ID == "" {
-		r.ID = NewID()
-	}
-	r.V, r.Index, r.Time = 1, int64(len(l.entries)), time.Now().UTC()
-	raw, err := json.Marshal(r)
-	l.entries = append(l.entries, Entry{r.Index, raw})
-	return err
+	s.Size, s.Signed, s.Waiting, s.Lost = l.size, l.checkpoint.Size, l.waiting, l.lost
+	return s
 }
-func (l *Log) Records(ctx context.Context, q Query) iter.Seq2[*Record, error] {
-	return func(yield func(*Record, error) bool) {
-		l.mu.Lock()
-		entries := l.entries
-		l.mu.Unlock()
-		for _, e := range entries {
-			if r, err := e.Record(); (q.Intents || r.Kind != KindIntent) && !yield(r, err) {
-				return
-			}
-		}
-	}
-}
-func (l *Log) Query(ctx context.Context, q Query) iter.Seq2[Entry, error]  { panic(errPending) }
-func (l *Log) Follow(ctx context.Context, q Query) iter.Seq2[Entry, error] { panic(errPending) }
-func (l *Log) Prove(ctx context.Context, q Query) iter.Seq2[Proven, error] { panic(errPending) }
-func (l *Log) Get(ctx context.Context, id ID) (Entry, error)               { return Entry{}, errPending }
-func (l *Log) Next(ctx context.Context, from int64, limit int) ([]Proven, error) {
-	return nil, errPending
-}
-func (l *Log) Checkpoint() (*Checkpoint, error)     { return nil, errPending }
-func (l *Log) Keys() []string                       { return nil }
-func (l *Log) Status() Status                       { return Status{} }
-func (l *Log) Observe(f func(*Record))              {}
-func (l *Log) WithReserve(write func() error) error { return write() }
-func (p Proven) AppendLine(dst []byte) []byte       { panic(errPending) }
-func (p Proven) Token() string                      { panic(errPending) }
-func (c *Checkpoint) Token() string                 { panic(errPending) }
-func CompactTokens(batch []Proven) []string         { panic(errPending) }

@@ -1,0 +1,120 @@
+package receipts
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"strings"
+
+	"golang.org/x/mod/sumdb/tlog"
+)
+
+// A record leaves the log as a line of JSON, or as a token: one opaque string
+// that survives a system which rewrites JSON.
+const (
+	// TokenField is the JSON member that holds a token in an exported event.
+	TokenField  = "signed_record"
+	tokenPrefix = "waybill1."
+
+	linePath       = `,"proof":{"path":"`
+	lineCheckpoint = `","checkpoint":`
+	lineEnd        = `}}`
+)
+
+// A form is a kind of token.
+type form string
+
+const (
+	formProven     form = "p" // a record, its path and its checkpoint
+	formAnchor     form = "a" // the same, and bare records next to it depend on it
+	formBare       form = "r" // a record and its origin
+	formCheckpoint form = "c" // a checkpoint
+)
+
+var formParts = map[form]int{formProven: 3, formAnchor: 3, formBare: 2, formCheckpoint: 1}
+
+var (
+	lineEncoding  = base64.StdEncoding.Strict()
+	tokenEncoding = base64.RawURLEncoding.Strict()
+	errBadToken   = errors.New("the signed record is cut short or changed")
+	errBadProof   = errors.New("the record has no proof in the form that `receipts export` writes")
+)
+
+func pathBytes(path []tlog.Hash) []byte {
+	out := make([]byte, 0, len(path)*tlog.HashSize)
+	for i := range path {
+		out = append(out, path[i][:]...)
+	}
+	return out
+}
+
+// AppendLine appends the record with its proof as a last member, and a newline.
+func (p Proven) AppendLine(dst []byte) []byte {
+	dst = append(append(dst, p.JSON[:len(p.JSON)-1]...), linePath...)
+	dst = append(lineEncoding.AppendEncode(dst, pathBytes(p.Path)), lineCheckpoint...)
+	return append(appendQuoted(dst, p.Checkpoint.Note), lineEnd+"\n"...)
+}
+
+// splitProof returns the parts of the proof that ends a line, still encoded.
+func splitProof(proof []byte) (path, quotedNote []byte, err error) {
+	proof, begins := bytes.CutPrefix(proof, []byte(linePath))
+	proof, ends := bytes.CutSuffix(proof, []byte(lineEnd))
+	path, quotedNote, found := bytes.Cut(proof, []byte(lineCheckpoint))
+	if !begins || !ends || !found {
+		return nil, nil, errBadProof
+	}
+	return path, quotedNote, nil
+}
+
+func token(f form, parts ...[]byte) string {
+	size := len(tokenPrefix) + len(f)
+	for _, part := range parts {
+		size += 1 + tokenEncoding.EncodedLen(len(part))
+	}
+	out := append(append(make([]byte, 0, size), tokenPrefix...), f...)
+	for _, part := range parts {
+		out = tokenEncoding.AppendEncode(append(out, '.'), part)
+	}
+	return string(out)
+}
+
+func parseToken(text string) (f form, parts [][]byte, err error) {
+	text, ok := strings.CutPrefix(text, tokenPrefix)
+	fields := strings.SplitN(text, ".", 5)
+	f = form(fields[0])
+	if want, known := formParts[f]; !ok || !known || len(fields)-1 != want {
+		return f, nil, errBadToken
+	}
+	for _, field := range fields[1:] {
+		part, err := tokenEncoding.DecodeString(field)
+		if err != nil {
+			return f, nil, errBadToken
+		}
+		parts = append(parts, part)
+	}
+	return f, parts, nil
+}
+
+// Token returns the record and its proof as one string that verifies alone.
+func (p Proven) Token() string { return p.token(formProven) }
+
+func (p Proven) token(f form) string {
+	return token(f, p.JSON, pathBytes(p.Path), []byte(p.Checkpoint.Note))
+}
+
+// Token returns the checkpoint as one string.
+func (c *Checkpoint) Token() string { return token(formCheckpoint, []byte(c.Note)) }
+
+// CompactTokens returns a token for each record of a batch from Next. Only the
+// first and the last carry a proof. The others verify only if all are there.
+func CompactTokens(batch []Proven) []string {
+	tokens := make([]string, len(batch))
+	for i, p := range batch {
+		if i == 0 || i == len(batch)-1 {
+			tokens[i] = p.token(formAnchor)
+		} else {
+			tokens[i] = token(formBare, p.JSON, []byte(p.Checkpoint.Origin))
+		}
+	}
+	return tokens
+}

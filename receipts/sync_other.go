@@ -1,0 +1,8 @@
+//go:build !linux
+
+package receipts
+
+import "os"
+
+// syncData makes a file's contents durable.
+func syncData(f *os.File) error { return f.Sync() }
