@@ -10,7 +10,8 @@ const (
 	tickEvery = 2 * time.Millisecond
 	// retryEvery is how often a failing disk is tried when no request tries it.
 	retryEvery = 250 * time.Millisecond
-	// maxHeldBytes bounds the records kept in memory while the disk fails.
+	// maxHeldBytes bounds the records kept in memory while the disk fails. Past it,
+	// only the receipts of requests that have left are kept.
 	maxHeldBytes = 32 << 20
 )
 
@@ -88,7 +89,7 @@ func (l *Log) AppendLater(r *Record) {
 	p.later = true
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.closed || l.heldBytes > maxHeldBytes && !closesIntent(r) {
+	if l.closed || l.heldBytes > 2*maxHeldBytes { // a disk that hangs refuses nothing
 		l.lost++
 		l.unreported++
 		return
@@ -97,12 +98,6 @@ func (l *Log) AppendLater(r *Record) {
 	l.waiting++
 	l.heldBytes += len(p.body)
 	l.tickIn(tickEvery)
-}
-
-// closesIntent tells a receipt that may close an intent. There are no more of
-// those than requests that were let out, so they need no bound of their own.
-func closesIntent(r *Record) bool {
-	return r.Kind == KindReceipt && r.Decision == DispatchAllowed && r.Outcome != Failed && r.Outcome != Blocked
 }
 
 // tickIn sets the timer unless it is set. The caller holds l.mu.

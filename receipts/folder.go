@@ -46,6 +46,11 @@ type folder struct {
 
 func (f folder) path(name string) string { return filepath.Join(f.dir, name) }
 
+func (f folder) has(name string) bool {
+	_, err := os.Stat(f.path(name))
+	return err == nil
+}
+
 // lock keeps other processes out until the returned file is closed.
 func (f folder) lock() (*os.File, error) {
 	dir, err := os.Open(f.dir)
@@ -72,7 +77,11 @@ func (f folder) replace(name string, create func(temporary string) error) error 
 		_ = os.Remove(temporary)
 		return err
 	}
-	if err := f.disk(OpRename, f.path(name), func() error { return os.Rename(temporary, f.path(name)) }); err != nil {
+	return f.moveIn(temporary, name)
+}
+
+func (f folder) moveIn(from, name string) error {
+	if err := f.disk(OpRename, f.path(name), func() error { return os.Rename(from, f.path(name)) }); err != nil {
 		return err
 	}
 	return f.sync()

@@ -68,7 +68,7 @@ type Purpose string
 // A Record is one entry of the log. Fields that were not observed are absent.
 // No field holds a header value, a query string, a body or a secret.
 type Record struct {
-	// The log sets these five. ID is kept if it is already set.
+	// The log sets these but Kind. ID is kept if it is already set.
 	V     int       `json:"v"`
 	Kind  Kind      `json:"kind"`
 	ID    ID        `json:"id"`
@@ -142,6 +142,12 @@ type Record struct {
 	// It is as much of the endpoint's path as the binding records.
 	UngovernedMCP   string           `json:"ungoverned_mcp,omitzero"`
 	CapabilityCheck *CapabilityCheck `json:"capability_check,omitzero"`
+
+	// Handover and Removal are the evidence of the log's own upkeep.
+	Handover *Handover `json:"handover,omitzero"`
+	Removal  *Removal  `json:"removal,omitzero"`
+	// Abridged says that the record was too large, and lost text and nested evidence.
+	Abridged bool `json:"abridged,omitzero"`
 
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`

@@ -69,8 +69,7 @@ func (s *store) load(f folder, segmentBytes int64) (err error) {
 	if s.segments, err = f.segments(); err != nil {
 		return err
 	}
-	_, err = os.Stat(f.path(reserveName))
-	s.reserved = err == nil
+	s.reserved = f.has(reserveName)
 	newest := s.segments[len(s.segments)-1]
 	if newest.bytes == 0 {
 		return fmt.Errorf("%w: %s is empty", ErrDamaged, f.path(segmentName(newest.first)))

@@ -266,16 +266,23 @@ func (l *Log) extendTail(lines []byte) {
 	}
 }
 
+// refuse fails an Append. It holds a record from AppendLater for the next try.
 func (l *Log) refuse(p *pending, err error) {
-	if p.later {
-		l.writer.held = append(l.writer.held, p)
-		return
-	}
+	w := &l.writer
 	l.mu.Lock()
-	l.waiting--
-	l.mu.Unlock()
-	p.err = err
-	p.done.Done()
+	defer l.mu.Unlock()
+	if !p.later {
+		l.waiting--
+		p.err = err
+		p.done.Done()
+	} else if _, closing := w.open[p.record.ID]; closing || l.heldBytes <= maxHeldBytes {
+		w.held = append(w.held, p)
+	} else {
+		l.waiting--
+		l.heldBytes -= len(p.body)
+		l.lost++
+		l.unreported++
+	}
 }
 
 // afterCommit arranges a retry if one is needed, and otherwise tidies up.

@@ -1,0 +1,85 @@
+package receipts
+
+import (
+	"iter"
+	"net/netip"
+	"path/filepath"
+	"testing"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newLog(t testing.TB, o Options) *Log {
+	t.Helper()
+	dir := filepath.Join(t.TempDir(), "log")
+	check(t, Create(dir, Options{Node: "node-1", KeyFile: o.KeyFile}))
+	return openLog(t, dir, o)
+}
+
+func openLog(t testing.TB, dir string, o Options) *Log {
+	t.Helper()
+	l, err := Open(dir, o)
+	check(t, err)
+	t.Cleanup(func() { l.Close() })
+	return l
+}
+
+func reopen(t testing.TB, l *Log) *Log {
+	t.Helper()
+	check(t, l.Close())
+	return openLog(t, l.folder.dir, l.options)
+}
+
+func collect[T any](t testing.TB, all iter.Seq2[T, error]) (values []T) {
+	t.Helper()
+	for value, err := range all {
+		check(t, err)
+		values = append(values, value)
+	}
+	return values
+}
+
+// exchange returns the two records of an ordinary intercepted request.
+func exchange(run string) (intent, receipt *Record) {
+	addr := netip.AddrFrom4([4]byte{203, 0, 113, 7})
+	intent = &Record{
+		Kind: KindIntent, ReceiptID: NewID(), RunID: run, Principal: "ci-agents", Tenant: "tenant-blue",
+		ClientAddress: netip.AddrFrom4([4]byte{198, 51, 100, 9}), Server: "api", BindingVersion: 7, PolicyVersion: "policy-41",
+		PolicyDigest:    "sha256:9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+		RequestedOrigin: "https://api.example:443", ResolvedAddresses: []netip.Addr{addr}, ConnectedAddress: addr,
+		TLSSPKISHA256: "sha256/n4bQgYhMfWWaL+qgxVrQFaO/TxsrC4Is0V1sFbDwCgg=", ProxyRoute: "direct",
+		Inspection: Intercepted, Method: "POST", Path: "/v2/", Decision: DispatchAllowed,
+	}
+	r := *intent
+	r.Kind, r.ID, r.ReceiptID, r.Status, r.Outcome, r.BoundaryResult = KindReceipt, intent.ReceiptID, "", 200, Completed, BoundaryPass
+	r.BodySent, r.BytesSent, r.BytesReceived, r.RedirectsObserved = new(true), new(int64(400)), new(int64(400)), new(0)
+	r.BodySHA256 = "sha256:" + string(NewID()+NewID())
+	return intent, &r
+}
+
+// fill adds n requests of a run, and signs them.
+func fill(t testing.TB, l *Log, run string, n int) {
+	t.Helper()
+	for i := range n {
+		intent, receipt := exchange(run)
+		l.AppendLater(intent)
+		if i%1000 == 999 {
+			check(t, l.Append(receipt))
+		} else {
+			l.AppendLater(receipt)
+		}
+	}
+	check(t, l.Flush())
+}
