@@ -24,6 +24,7 @@ type Action string
 // The steps of normalisation.
 const (
 	Supplied             Action = "supplied"
+	Omitted              Action = "omitted"
 	RenamedAlias         Action = "renamed_alias"
 	MappedValue          Action = "mapped_value"
 	CoercedType          Action = "coerced_type"

@@ -49,6 +49,8 @@ type Call struct {
 	// allows. The manifest plugin sets both before it calls next.
 	Tool  *mcp.Tool
 	Grant *Grant
+	// Canonical is set by the arguments plugin before it calls next.
+	Canonical *Canonical
 
 	guards []func(*Exchange)
 }

@@ -40,6 +40,7 @@ type Policy struct {
 	Limits      Limits                `yaml:"limits,blank"`
 	Clients     []*Client             `yaml:"clients"`
 	Review      Review                `yaml:"review,blank"`
+	Leases      *Leases               `yaml:"leases"`
 	Bindings    []*Binding            `yaml:"bindings,blank"`
 	BodyClasses map[string]*BodyClass `yaml:"body_classes,blank"`
 	Export      []*Sink               `yaml:"export,blank"`

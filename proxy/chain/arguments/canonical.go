@@ -1,0 +1,196 @@
+package arguments
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/proxy/chain"
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// Rule names the canonical rule that docs/arguments.md publishes.
+const Rule = "waybill-canonical/1"
+
+// A Contract is all that decides how a tool's arguments are read.
+type Contract struct {
+	Tool           string
+	Schema         *Schema
+	SchemaDigest   string
+	AdapterVersion string
+	// Rules are the policy's, by dotted path.
+	Rules map[string]*policy.Argument
+	// Allowed and Forbidden are the manifest's.
+	Allowed   map[string]jsontext.Value
+	Forbidden []string
+}
+
+// fieldsUnder lists the fields of the object at path that a rule or the manifest names.
+func (c *Contract) fieldsUnder(path string) (names []string) {
+	if path != "" {
+		path += "."
+	}
+	for _, named := range slices.Concat(sortedKeys(c.Rules), c.Forbidden, sortedKeys(c.Allowed)) {
+		if rest, ok := strings.CutPrefix(named, path); ok {
+			name, _, _ := strings.Cut(rest, ".")
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Normalize builds the canonical request for a call's input. With an error,
+// which is a *denial.Error, it returns what it had found so far.
+func (c *Contract) Normalize(input jsontext.Value, lookup Lookup) (*chain.Canonical, error) {
+	w, r := &walk{contract: c, lookup: lookup}, &chain.Canonical{}
+	err := w.run(input, r)
+	r.Steps = w.steps
+	if _, worded := errors.AsType[*denial.Error](err); err != nil && !worded {
+		return r, unusable(err)
+	}
+	return r, err
+}
+
+func unusable(err error) error {
+	return denial.UnusableSchema.Hintf("the tool's reviewed schema cannot be used: %s", clip(err.Error(), 400))
+}
+
+func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
+	root, err := decode(input, maxValues)
+	if err == nil {
+		r.Arguments, err = mcp.Canonical(input)
+	}
+	if err != nil {
+		return w.refuse(denial.InvalidArguments, "", nil, "the arguments cannot be read: %v", err)
+	}
+	r.InputDigest = mcp.Digest(r.Arguments)
+	if w.compiled, err = w.contract.Schema.borrow(); err != nil {
+		return err
+	}
+	defer w.contract.Schema.copies.Put(w.compiled)
+	w.allow(len(input))
+
+	top := shape{{w.root, true}}
+	if err = w.visit("", root, top); err == nil {
+		if err = w.root.Validate(root); err != nil {
+			field, words := firstFault(err)
+			err = w.refuse(denial.InvalidArguments, field, nil, "the arguments do not fit the tool's reviewed schema: %s", words)
+		}
+	}
+	if err == nil {
+		err = w.noteSupplied(root, w.expand(top, root))
+	}
+	if w.exhausted() {
+		return errTooCostly
+	}
+	if err != nil {
+		return err
+	}
+	if w.changed {
+		r.Arguments = encode(root)
+	}
+	w.contract.seal(r, root, w.steps)
+	return w.checkAllowed(root)
+}
+
+// noteSupplied accounts for the declared and ruled fields that came as they are.
+func (w *walk) noteSupplied(root value, top shape) error {
+	paths := top.names()
+	for _, path := range sortedKeys(w.contract.Rules) {
+		if slices.Contains(paths, path) {
+			continue
+		}
+		if !w.declares(top, root, path) {
+			return denial.UnusableSchema.Hintf("the policy has a rule for the argument %q, which the tool's reviewed schema does not have; a person must correct the rule", path)
+		}
+		paths = append(paths, path)
+	}
+	for _, path := range paths {
+		explained := slices.ContainsFunc(w.steps, func(t receipts.Transformation) bool {
+			return t.Field == path || isDefault(t) && within(path, t.Field)
+		})
+		v, present := at(root, path)
+		switch rule := w.contract.Rules[path]; {
+		case explained:
+		case present && rule != nil && rule.Boundary:
+			w.steps = append(w.steps, receipts.Transformation{Field: path, Action: receipts.Supplied, Output: encode(v)})
+		case present:
+			w.steps = append(w.steps, receipts.Transformation{Field: path, Action: receipts.Supplied})
+		case rule != nil && rule.Boundary:
+			w.steps = append(w.steps, receipts.Transformation{Field: path, Action: receipts.Omitted})
+		}
+	}
+	return nil
+}
+
+// declares reports whether the schema has room for the field at path.
+func (w *walk) declares(s shape, v value, path string) bool {
+	name, rest, nested := strings.Cut(path, ".")
+	field, allowed := s.declared(name), true
+	if field == nil {
+		field, allowed = s.freeForm(name)
+	}
+	inner, present := at(v, name)
+	if !allowed || !nested || !present {
+		return allowed
+	}
+	return w.declares(w.expand(field, inner), inner, rest)
+}
+
+func isDefault(t receipts.Transformation) bool {
+	return t.Action == receipts.AppliedServerDefault || t.Action == receipts.AppliedPolicyDefault
+}
+
+// checkAllowed holds the final values against those that the manifest fixes.
+func (w *walk) checkAllowed(root value) error {
+	for _, path := range sortedKeys(w.contract.Allowed) {
+		allowed := w.contract.Allowed[path]
+		v, _ := at(root, path)
+		actual := encode(v)
+		choices, _ := mcp.ParseArray(allowed)
+		if !slices.ContainsFunc(append(choices, allowed), func(choice jsontext.Value) bool { return mcp.Equal(choice, actual) }) {
+			return w.refuse(denial.ArgumentNotAllowed, path, actual, "the tool's manifest allows only %s for %q, and this call comes to %s", brief(allowed), path, brief(actual))
+		}
+	}
+	return nil
+}
+
+// seal finds the boundary and the resources, and writes the canonical request.
+func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transformation) {
+	var defaulted []jsontext.Value
+	for _, path := range sortedKeys(c.Rules) {
+		rule := c.Rules[path]
+		v, _ := at(root, path)
+		if rule.Resolve != nil || rule.Lookup != nil {
+			r.Resources = append(r.Resources, mcp.Member{Name: path, Value: encode(v)})
+		}
+		if !rule.Boundary {
+			continue
+		}
+		if r.Boundary == nil {
+			r.Boundary = map[string]jsontext.Value{}
+		}
+		r.Boundary[path] = encode(v)
+		// A server gives a missing or blank value a meaning that nobody has seen.
+		if v == nil || v == "" || slices.ContainsFunc(steps, func(t receipts.Transformation) bool {
+			return isDefault(t) && (within(path, t.Field) || within(t.Field, path))
+		}) {
+			r.Defaulted, defaulted = append(r.Defaulted, path), append(defaulted, mcp.Quote(path))
+		}
+	}
+	r.Request = mcp.Object{
+		{Name: "adapter_version", Value: mcp.Quote(c.AdapterVersion)},
+		{Name: "arguments", Value: r.Arguments},
+		{Name: "defaulted", Value: mcp.Array(defaulted)},
+		{Name: "rule", Value: mcp.Quote(Rule)},
+		{Name: "schema_digest", Value: mcp.Quote(c.SchemaDigest)},
+		{Name: "tool", Value: mcp.Quote(c.Tool)},
+	}.JSON()
+	r.Digest = mcp.Digest(r.Request)
+}

@@ -1,0 +1,171 @@
+package arguments
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+// A shape is every subschema that describes one value.
+type shape []part
+
+type part struct {
+	*jsonschema.Schema
+	// fills is false for an alternative whose defaults the server may not use.
+	fills bool
+}
+
+// expand follows references and combinators from s, as they apply to v.
+func (c *compiled) expand(s shape, v value) shape {
+	out := make(shape, 0, len(s))
+	var add func(schema *jsonschema.Schema, fills bool)
+	add = func(schema *jsonschema.Schema, fills bool) {
+		if schema == nil || c.step() != nil || slices.ContainsFunc(out, func(p part) bool { return p.Schema == schema }) {
+			return
+		}
+		out = append(out, part{schema, fills})
+		add(schema.Ref, fills)
+		add(schema.RecursiveRef, fills)
+		if schema.DynamicRef != nil {
+			add(schema.DynamicRef.Ref, fills)
+		}
+		for _, each := range schema.AllOf {
+			add(each, fills)
+		}
+		for _, alternatives := range [][]*jsonschema.Schema{schema.AnyOf, schema.OneOf} {
+			fitting := slices.DeleteFunc(slices.Clone(alternatives), func(a *jsonschema.Schema) bool { return a.Validate(v) != nil })
+			for i, each := range fitting {
+				add(each, fills && i == 0)
+			}
+			if len(fitting) == 0 {
+				for _, each := range alternatives {
+					add(each, false)
+				}
+			}
+		}
+		if schema.If != nil && schema.If.Validate(v) == nil {
+			add(schema.Then, fills)
+		} else {
+			add(schema.Else, fills)
+		}
+		fields, _ := v.(object)
+		for _, name := range sortedKeys(schema.DependentSchemas) {
+			if _, present := fields[name]; present {
+				add(schema.DependentSchemas[name], fills)
+			}
+		}
+		for _, name := range sortedKeys(schema.Dependencies) {
+			if _, present := fields[name]; present {
+				add(asSchema(schema.Dependencies[name]), fills)
+			}
+		}
+	}
+	for _, p := range s {
+		add(p.Schema, p.fills)
+	}
+	return out
+}
+
+// asSchema reads a keyword that the library holds as a schema or something else.
+func asSchema(keyword value) *jsonschema.Schema {
+	schema, _ := keyword.(*jsonschema.Schema)
+	return schema
+}
+
+// declared returns the shape of a field that s lists by name.
+func (s shape) declared(name string) (field shape) {
+	for _, p := range s {
+		if schema := p.Properties[name]; schema != nil {
+			field = append(field, part{schema, p.fills})
+		}
+	}
+	return field
+}
+
+// names lists the declared fields, in order.
+func (s shape) names() (names []string) {
+	for _, p := range s {
+		for name := range p.Properties {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// freeForm returns the shape of a field that s does not list, and whether s
+// declares room for it. A schema that has no list of fields takes any.
+func (s shape) freeForm(name string) (field shape, allowed bool) {
+	lists := false
+	for _, p := range s {
+		lists = lists || p.Properties != nil || p.PatternProperties != nil
+		before := len(field)
+		for pattern, schema := range p.PatternProperties {
+			if pattern.MatchString(name) {
+				field = append(field, part{schema, p.fills})
+			}
+		}
+		for _, rest := range []*jsonschema.Schema{asSchema(p.AdditionalProperties), p.UnevaluatedProperties} {
+			if len(field) == before && rest != nil && (rest.Bool == nil || *rest.Bool) {
+				field = append(field, part{rest, p.fills})
+			}
+		}
+		allowed = allowed || p.AdditionalProperties == true
+		lists = lists || p.AdditionalProperties == false
+	}
+	return field, allowed || len(field) > 0 || !lists
+}
+
+// item returns the shape of an array's element.
+func (s shape) item(index int) (element shape) {
+	for _, p := range s {
+		prefix, rest := p.PrefixItems, p.Items2020
+		switch items := p.Items.(type) {
+		case []*jsonschema.Schema:
+			prefix, rest = items, asSchema(p.AdditionalItems)
+		case *jsonschema.Schema:
+			rest = items
+		}
+		if index < len(prefix) {
+			rest = prefix[index]
+		}
+		if rest != nil {
+			element = append(element, part{rest, p.fills})
+		}
+	}
+	return element
+}
+
+func (s shape) accepts(v value) bool {
+	return !slices.ContainsFunc(s, func(p part) bool { return p.fills && p.Validate(v) != nil })
+}
+
+// fallback returns the default that the schema gives a field, if it is not null.
+func (c *compiled) fallback(field shape) []byte {
+	for _, p := range c.expand(field, nil) {
+		if raw := c.defaults[p.Schema]; raw != nil && p.fills {
+			return raw
+		}
+	}
+	return nil
+}
+
+// lookalike finds a name that differs from name only in case. Many servers read
+// the two as one field.
+func lookalike(name string, names []string) (string, bool) {
+	i := slices.IndexFunc(names, func(other string) bool { return other != name && strings.EqualFold(other, name) })
+	if i < 0 {
+		return "", false
+	}
+	return names[i], true
+}
+
+func sortedKeys[V any](m map[string]V) []string {
+	keys := make([]string, 0, len(m))
+	for key := range m {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
+}
