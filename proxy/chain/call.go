@@ -29,8 +29,13 @@ type RPC struct {
 	// Rewrite runs on every message of the reply, and returns its replacement,
 	// or nil to leave it as it is.
 	Rewrite []func(*mcp.Message) ([]byte, error)
-	// Notices, if set, are added to a reply that is an event stream.
+	// Notices, if set on a request that Listens, are added to its event stream.
 	Notices <-chan []byte
+}
+
+// Listens reports whether req, which carries r, asks for the server's notifications.
+func (r *RPC) Listens(req *http.Request) bool {
+	return req.Method == http.MethodGet || r.Message != nil && r.Message.Method == mcp.SubscriptionsListen
 }
 
 // A Call is a governed tools/call. Change it through the Exchange's methods.

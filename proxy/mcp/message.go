@@ -107,7 +107,7 @@ func ParseServer(raw []byte) (*Message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m, m.Result.misspelt("tools", "nextCursor", "resultType", "isError", "task", "taskId")
+	return m, m.Result.Misspelt("tools", "nextCursor", "resultType", "isError", "task", "taskId")
 }
 
 // read scans the message and checks its envelope.
@@ -144,7 +144,7 @@ func (m *Message) read(options []jsontext.Options, read func(*scanner) error) er
 	case m.Method == "" && id == nil:
 		return errors.New("a response needs an id")
 	}
-	return m.envelope.misspelt(envelopeNames...)
+	return m.envelope.Misspelt(envelopeNames...)
 }
 
 func (m *Message) checkClient() error {
@@ -157,7 +157,7 @@ func (m *Message) checkClient() error {
 		}
 		return nil
 	}
-	if err := errors.Join(m.Params.misspelt(decidingNames...), m.Meta.misspelt(MetaRevision)); err != nil {
+	if err := errors.Join(m.Params.Misspelt(decidingNames...), m.Meta.Misspelt(MetaRevision)); err != nil {
 		return err
 	}
 	if m.Method.Known() && m.Method.IsNotification() != (m.ID == nil) {

@@ -3,6 +3,8 @@ package mcp
 import (
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A Revision is a version of the protocol.
@@ -71,4 +73,13 @@ func (m Method) subject() string {
 		return "taskId"
 	}
 	return ""
+}
+
+// RevisionsJSON is Revisions as a JSON array.
+func RevisionsJSON() jsontext.Value {
+	var quoted []jsontext.Value
+	for _, r := range Revisions {
+		quoted = append(quoted, Quote(string(r)))
+	}
+	return Array(quoted)
 }

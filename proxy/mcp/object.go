@@ -151,9 +151,9 @@ func Text(value jsontext.Value) (string, bool) {
 	return string(text), err == nil
 }
 
-// misspelt reports a member that a reader who ignores case would take for one
+// Misspelt reports a member that a reader who ignores case would take for one
 // of the known names, though we would not.
-func (o Object) misspelt(known ...string) error {
+func (o Object) Misspelt(known ...string) error {
 	for _, m := range o {
 		for _, name := range known {
 			if m.Name != name && strings.EqualFold(m.Name, name) {

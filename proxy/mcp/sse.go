@@ -13,6 +13,8 @@ type Event struct {
 	Fields []byte
 	// Type is the value of its event field.
 	Type string
+	// HasID says that a client could resume the stream after it.
+	HasID bool
 	// Data is its data lines joined by line feeds, or nil if it has none.
 	Data []byte
 }
@@ -64,10 +66,11 @@ func (r *eventReader) next() (Event, error) {
 			} else {
 				e.Data = append(append(e.Data, '\n'), value...)
 			}
-		case "event":
-			e.Type = string(value)
-			fallthrough
-		case "id", "retry":
+		case "event", "id", "retry":
+			if name[0] == 'e' {
+				e.Type = string(value)
+			}
+			e.HasID = e.HasID || name[0] == 'i'
 			e.Fields = append(append(e.Fields, line...), '\n')
 		case "":
 			if len(line) > 0 && e.Fields == nil && e.Data == nil {

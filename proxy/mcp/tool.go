@@ -40,7 +40,7 @@ type Tool struct {
 func ParseTool(definition jsontext.Value) (*Tool, error) {
 	members, err := ParseObject(definition)
 	if err == nil {
-		err = members.misspelt(pinned...)
+		err = members.Misspelt(pinned...)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("a tool's definition: %w", err)

@@ -1,0 +1,133 @@
+package mcpgate
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/proxy/bounded"
+	"github.com/waybill-proxy/waybill/proxy/chain"
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+)
+
+// Owners remembers whose each session and task is.
+type Owners interface {
+	// Claim gives key to the caller's principal and tenant if nobody has it,
+	// and reports whether it is theirs.
+	Claim(ctx context.Context, key [sha256.Size]byte, caller *policy.Caller) (bool, error)
+}
+
+// A handle is a kind of name that a server gives out, and that is as good as a
+// credential where the binding supplies one for every caller.
+type handle struct {
+	noun   string
+	denial denial.Cause
+}
+
+var (
+	session = handle{"session", denial.MCPSessionNotOwned}
+	task    = handle{"task", denial.MCPTaskNotOwned}
+)
+
+func (e *exchange) claim(ctx context.Context, kind handle, id string) error {
+	if id == "" {
+		return nil
+	}
+	scope := ""
+	if kind == task {
+		scope = e.RPC.Session // a server may number tasks anew in each session
+	}
+	key := sha256.Sum256([]byte(kind.noun + "\n" + e.Origin.String() + "\n" + scope + "\n" + id))
+	owned, err := e.gate.owners.Claim(ctx, key, e.Caller)
+	if err == nil && !owned {
+		return kind.denial.Hintf("this MCP %s belongs to another principal or tenant; start one of your own", kind.noun)
+	}
+	return err
+}
+
+// A requestKey names one JSON-RPC request among all that pass.
+type requestKey struct {
+	origin                              policy.Origin
+	principal, tenant, run, session, id string
+}
+
+func (e *exchange) key(id jsontext.Value) requestKey {
+	text, quoted := mcp.Text(id)
+	if quoted {
+		text = `"` + text
+	} else {
+		text = string(id)
+	}
+	return requestKey{e.Origin, e.Caller.Principal, e.Caller.Tenant, e.Caller.RunID, e.RPC.Session, text}
+}
+
+// unsentCalls lets notifications/cancelled stop a call that is still held. The
+// server has not seen that call, so the notification alone would do nothing.
+type unsentCalls struct {
+	mu sync.Mutex
+	// Clients that have no session may be using the same id at once.
+	calls map[requestKey]map[*unsentCall]struct{}
+}
+
+type unsentCall struct {
+	stop context.CancelCauseFunc
+	// claimed is set by whichever comes first: the cancellation or the first byte.
+	claimed, cancelled atomic.Bool
+}
+
+var errCancelled = denial.MCPCancelled.Hintf("the client cancelled this call before it was sent")
+
+// track returns a context that ends if the call is cancelled before it is sent.
+// Once a part of it has been sent, a cancellation only stops further parts.
+func (u *unsentCalls) track(ctx context.Context, e *exchange) context.Context {
+	key, call := e.key(e.message.ID), new(unsentCall)
+	ctx, call.stop = context.WithCancelCause(ctx)
+	u.mu.Lock()
+	if u.calls == nil {
+		u.calls = map[requestKey]map[*unsentCall]struct{}{}
+	}
+	if u.calls[key] == nil {
+		u.calls[key] = map[*unsentCall]struct{}{}
+	}
+	u.calls[key][call] = struct{}{}
+	u.mu.Unlock()
+
+	e.Guard(func(x *chain.Exchange) {
+		x.Recheck = append(x.Recheck, func(context.Context, *policy.Caller, *policy.Policy) error {
+			if call.claimed.Store(true); call.cancelled.Load() {
+				return errCancelled
+			}
+			return nil
+		})
+	})
+	// The context needs no cancelling here: its parent ends with the exchange.
+	e.Done = append(e.Done, func(*denial.Error) {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		if delete(u.calls[key], call); len(u.calls[key]) == 0 {
+			delete(u.calls, key)
+		}
+	})
+	return ctx
+}
+
+func (u *unsentCalls) cancel(key requestKey) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for call := range u.calls[key] {
+		if call.cancelled.Store(true); !call.claimed.Swap(true) {
+			call.stop(errCancelled)
+		}
+	}
+}
+
+// maxLateResults bounds the observers that wait for a stream to be resumed.
+const maxLateResults = 10_000
+
+// lateResults are the observers of requests whose streams ended unanswered.
+type lateResults = bounded.Map[requestKey, func(mcp.Result)]
