@@ -110,6 +110,8 @@ type Record struct {
 	Inspection        Inspection   `json:"inspection,omitzero"`
 	RedirectsObserved *int         `json:"redirects_observed,omitzero"`
 	ProposedHost      string       `json:"proposed_host,omitzero"`
+	// RedirectStatus is the status of the upstream's redirect, even if the client got a denial.
+	RedirectStatus int `json:"redirect_status,omitzero"`
 	// ProposedOrigin is where a redirect pointed, with scheme and port.
 	ProposedOrigin string `json:"proposed_origin,omitzero"`
 	// ProposedPath is as much of a redirect's path as the binding records.

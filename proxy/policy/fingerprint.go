@@ -104,3 +104,8 @@ func meaning(v reflect.Value) string {
 		return fmt.Sprint(value)
 	}
 }
+
+// Same reports whether two routes, perhaps of different policies, are the same way out.
+func (r *Route) Same(other *Route) bool {
+	return r.Name == other.Name && r.ParentURL == other.ParentURL && r.NamesOnly == other.NamesOnly && r.Intercepts == other.Intercepts
+}

@@ -1,0 +1,174 @@
+// Package wire reads and writes HTTP/1 messages on a connection.
+//
+// net/http does the parsing. This package adds what a proxy needs on top: a
+// cap on the head, refusal of framing that two readers could take differently,
+// and the fields that net/http rewrites, put back as they were sent. Every
+// message is written afresh from what was parsed, so the next hop never sees
+// the sender's own framing.
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// ErrHeadTooLarge reports a head that went past the limit.
+var ErrHeadTooLarge = errors.New("head too large")
+
+// A SyntaxError reports a message that is not valid HTTP/1. Its text never
+// quotes the message, which may hold secrets.
+type SyntaxError string
+
+func (e SyntaxError) Error() string { return string(e) }
+
+const (
+	readBufferSize = 4 << 10
+	keptHeadSize   = 8 << 10
+)
+
+// A Reader reads messages from one connection. Their bodies read from it too,
+// and must not be closed: net/http would drain them without bound.
+type Reader struct {
+	*bufio.Reader
+	tap tap
+}
+
+// tap keeps a copy of what is read while a head is being parsed.
+type tap struct {
+	source io.Reader
+	head   []byte
+	limit  int64 // 0 outside a head
+	err    error
+}
+
+func (t *tap) Read(p []byte) (int, error) {
+	if t.limit == 0 {
+		return t.source.Read(p)
+	}
+	if int64(len(t.head)) >= t.limit {
+		t.err = ErrHeadTooLarge
+	}
+	if t.err != nil {
+		return 0, t.err
+	}
+	n, err := t.source.Read(p)
+	t.head, t.err = append(t.head, p[:n]...), err
+	return n, err
+}
+
+// NewReader returns a Reader on source.
+func NewReader(source io.Reader) *Reader {
+	r := &Reader{tap: tap{source: source}}
+	r.Reader = bufio.NewReaderSize(&r.tap, readBufferSize)
+	return r
+}
+
+// Switch makes r read from source instead, and drops what it had buffered.
+func (r *Reader) Switch(source io.Reader) {
+	r.tap.source = source
+	r.Reset(&r.tap)
+}
+
+// Rest returns a copy of what was read from the connection but not consumed.
+func (r *Reader) Rest() []byte {
+	rest, _ := r.Peek(r.Buffered())
+	return bytes.Clone(rest)
+}
+
+func (r *Reader) beginHead(limit int64) {
+	if cap(r.tap.head) > keptHeadSize {
+		r.tap.head = nil
+	}
+	buffered, _ := r.Peek(r.Buffered())
+	r.tap.head, r.tap.limit, r.tap.err = append(r.tap.head[:0], buffered...), limit, nil
+}
+
+// endHead returns the head as it was sent, or why it could not be parsed.
+func (r *Reader) endHead(parseErr error) ([]byte, error) {
+	head, limit := r.tap.head[:len(r.tap.head)-r.Buffered()], r.tap.limit
+	r.tap.limit = 0
+	switch {
+	case int64(len(head)) > limit:
+		return nil, ErrHeadTooLarge
+	case parseErr == nil:
+		return head, nil
+	case r.tap.err != nil:
+		return nil, r.tap.err
+	}
+	return nil, SyntaxError("its first line, a header or its framing is not valid HTTP/1.1")
+}
+
+// Request reads a request whose head is at most limit bytes. The Host field, if
+// one was sent, stays in the header, even beside an absolute URL.
+func (r *Reader) Request(limit int64) (*http.Request, error) {
+	if blank, _ := r.Peek(min(2, r.Buffered())); string(blank) == "\r\n" {
+		_, _ = r.Discard(2) // RFC 9112 section 2.2
+	}
+	r.beginHead(limit)
+	req, err := http.ReadRequest(r.Reader)
+	head, err := r.endHead(err)
+	if err != nil {
+		return nil, err
+	}
+	if req.ProtoMajor != 1 {
+		return nil, SyntaxError("it is not HTTP/1; cleartext HTTP/2 needs a binding with scheme: tcp")
+	}
+	if req.TransferEncoding != nil && sentField(head, "Content-Length") != nil {
+		return nil, SyntaxError("it has both Transfer-Encoding and Content-Length")
+	}
+	if req.ProtoMinor == 0 && sentField(head, "Transfer-Encoding") != nil {
+		return nil, SyntaxError("HTTP/1.0 has no Transfer-Encoding")
+	}
+	if host := sentField(head, "Host"); host != nil {
+		req.Header["Host"] = host
+	}
+	return req, restore(req.Header, head)
+}
+
+// Response reads a response to req whose head is at most limit bytes.
+func (r *Reader) Response(req *http.Request, limit int64) (*http.Response, error) {
+	r.beginHead(limit)
+	resp, err := http.ReadResponse(r.Reader, req)
+	head, err := r.endHead(err)
+	if err != nil {
+		return nil, err
+	}
+	if resp.ProtoMajor != 1 || resp.StatusCode < 100 || !httpguts.ValidHeaderFieldValue(resp.Status) {
+		return nil, SyntaxError("its status line is not valid HTTP/1.1")
+	}
+	if resp.Close {
+		// net/http drops the whole field, with any other names in it.
+		resp.Header["Connection"] = sentField(head, "Connection")
+	}
+	return resp, restore(resp.Header, head)
+}
+
+// restore checks the field names, and takes out the Cache-Control that
+// net/http invents for a Pragma.
+func restore(header http.Header, head []byte) error {
+	for name := range header {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return SyntaxError("a header's name is not a token")
+		}
+	}
+	if header["Pragma"] != nil && sentField(head, "Cache-Control") == nil {
+		delete(header, "Cache-Control")
+	}
+	return nil
+}
+
+// sentField returns the values of a field in a head that has been parsed.
+func sentField(head []byte, name string) (values []string) {
+	for line := range bytes.Lines(head) {
+		if len(line) > len(name) && line[len(name)] == ':' && strings.EqualFold(string(line[:len(name)]), name) {
+			values = append(values, string(bytes.TrimSpace(line[len(name)+1:])))
+		}
+	}
+	return values
+}
