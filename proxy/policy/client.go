@@ -235,3 +235,6 @@ func (p *Policy) ForRun(run Caller) (*Caller, bool) {
 	run.Roles = nil
 	return &run, true
 }
+
+// ClientsNamed returns the entries of a principal, in any tenant.
+func (p *Policy) ClientsNamed(principal string) []*Client { return p.clients.byPrincipal[principal] }

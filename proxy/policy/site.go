@@ -5,11 +5,11 @@ package policy
 type site struct {
 	// first stands for the site where no path is known.
 	first *Binding
+	all   []*Binding
 	// exact and loose hold each reading of every prefix. They are nil where one
 	// binding takes any path, which then needs no reading.
 	exact, loose map[string]pathRule
 	longest      int
-	shared       bool
 }
 
 type pathRule struct {
@@ -25,7 +25,7 @@ func (p *Policy) addToSite(b *Binding) error {
 	key := keyOf(Host(b.Host), b.Port)
 	s := p.sites[key]
 	if s == nil {
-		s = &site{first: b}
+		s = &site{first: b, all: []*Binding{b}}
 		p.sites[key] = s
 		if len(b.Paths) == 0 {
 			return nil
@@ -41,7 +41,7 @@ func (p *Policy) addToSite(b *Binding) error {
 	case (other.MCP == nil) != (b.MCP == nil):
 		return b.errorf("host", "%s is also bound on line %d, and only one of the two has mcp; the other would lead round its checks", where, other.Line())
 	}
-	s.shared = true
+	s.all = append(s.all, b)
 	if s.exact == nil {
 		if err := s.addPaths(other); err != nil {
 			return err
@@ -95,7 +95,7 @@ func (s *site) match(target string) (pathRule, pathFault) {
 	if !safe {
 		return rule, pathAmbiguous
 	}
-	if s.shared {
+	if len(s.all) > 1 {
 		if other, _ := longestRule(s.loose, loose, s.longest); other.binding != rule.binding {
 			return rule, pathAmbiguous
 		}
@@ -110,4 +110,12 @@ func longestRule(rules map[string]pathRule, path []byte, limit int) (pathRule, b
 		}
 	}
 	return pathRule{}, false
+}
+
+// BindingsAt returns the bindings of the most specific pattern that covers a host and port.
+func (p *Policy) BindingsAt(host Host, port uint16) []*Binding {
+	if s := p.sites.find(host, port); s != nil {
+		return s.all
+	}
+	return nil
 }

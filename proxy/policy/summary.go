@@ -74,7 +74,7 @@ func Compare(old Summary, p *Policy) Change {
 		if len(b.Paths) > 0 {
 			place += " " + join(slices.Sorted(slices.Values(b.Paths)))
 		}
-		if p.sites[keyOf(Host(b.Host), b.Port)].shared {
+		if len(p.BindingsAt(Host(b.Host), b.Port)) > 1 {
 			label = place
 		}
 		identities := slices.Compact([]string{label, place})

@@ -1,0 +1,127 @@
+package advice
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/google/renameio/v2"
+	"github.com/rogpeppe/go-internal/diff"
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/sys/unix"
+
+	"github.com/waybill-proxy/waybill/proxy/policy"
+)
+
+// An Edit is a change to a policy file that is known to load.
+type Edit struct {
+	// Summary says what the edit allows, and Diff shows it in unified form.
+	Summary string `json:"summary"`
+	Diff    string `json:"diff"`
+
+	before, after *policy.Policy
+}
+
+// An editor changes at most one of a policy's bindings, and may add others.
+type editor struct {
+	*document
+	policy *policy.Policy
+	// index is the binding that was changed, or -1.
+	index int
+}
+
+func newEditor(p *policy.Policy) *editor { return &editor{newDocument(p.Source), p, -1} }
+
+// open returns the node of b, which is about to change.
+func (e *editor) open(b *policy.Binding) *yaml.Node {
+	e.index = slices.Index(e.policy.Bindings, b)
+	return e.binding(e.index)
+}
+
+func (e *editor) add(drafts ...*Draft) {
+	bindings := make([][]string, len(drafts))
+	for i, d := range drafts {
+		bindings[i] = d.lines()
+	}
+	e.addBindings(bindings)
+}
+
+// finish raises the changed binding's version, and proves that the new text
+// loads and that no other binding changed, as one could through a YAML anchor.
+func (e *editor) finish(summary string) (*Edit, error) {
+	p := e.policy
+	if e.index >= 0 && p.Bindings[e.index].Version > 0 {
+		e.set(e.binding(e.index), "binding_version", strconv.Itoa(p.Bindings[e.index].Version+1))
+	}
+	var after *policy.Policy
+	if e.err == nil {
+		after, e.err = policy.Parse(e.text, p.Dir)
+	}
+	for i, b := range p.Bindings {
+		if e.err == nil && i != e.index && (i >= len(after.Bindings) || after.Bindings[i].Fingerprint != b.Fingerprint) {
+			e.err = fmt.Errorf("it would also change the binding on line %d, which shares a YAML anchor", b.Line())
+		}
+	}
+	if e.err != nil {
+		return nil, fmt.Errorf("make this edit by hand (%s): %w", summary, e.err)
+	}
+	before, _ := policy.Text(p.Source) // newDocument has read it.
+	name := "policy"
+	if p.File != "" {
+		name = p.File
+	}
+	unified := diff.Diff(name, bytes.ReplaceAll(before, []byte("\r"), nil), name, bytes.ReplaceAll(e.text, []byte("\r"), nil))
+	_, unified, _ = bytes.Cut(unified, []byte("\n"))
+	return &Edit{summary, string(unified), p, after}, nil
+}
+
+// Add is the edit that appends drafts to a policy's bindings.
+func Add(p *policy.Policy, drafts []*Draft) (*Edit, error) {
+	e := newEditor(p)
+	e.add(drafts...)
+	return e.finish("add the learned bindings")
+}
+
+// Policy is the policy as the edit leaves it.
+func (e *Edit) Policy() *policy.Policy { return e.after }
+
+// Apply replaces the policy's file in one step, through any symbolic link and
+// with its permissions, unless the file has changed since it was loaded.
+func (e *Edit) Apply() error {
+	path, err := filepath.EvalSymlinks(e.before.File)
+	if err != nil {
+		return err
+	}
+	current, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(current, e.before.Source) {
+		return errors.New(path + " has changed since this edit was made, so it was left alone")
+	}
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
+	if err != nil {
+		return err
+	}
+	defer pending.Cleanup() //nolint:errcheck // It only removes a temporary file.
+	if err := keepOwner(path, pending.File); err != nil {
+		return err
+	}
+	if _, err := pending.Write(e.after.Source); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
+}
+
+// keepOwner gives replacement the owner of path, by which the server may read it.
+func keepOwner(path string, replacement *os.File) error {
+	var old unix.Stat_t
+	if err := unix.Stat(path, &old); err != nil {
+		return err
+	}
+	return replacement.Chown(int(old.Uid), int(old.Gid))
+}

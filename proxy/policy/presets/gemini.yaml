@@ -1,0 +1,2 @@
+# The Gemini API.
+- host: generativelanguage.googleapis.com

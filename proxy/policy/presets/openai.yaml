@@ -1,0 +1,2 @@
+# The OpenAI API.
+- host: api.openai.com
