@@ -151,6 +151,11 @@ type Record struct {
 	// Abridged says that the record was too large, and lost text and nested evidence.
 	Abridged bool `json:"abridged,omitzero"`
 
+	// Reviewer and ReviewReason say who made a decision, and why.
+	Reviewer     string          `json:"reviewer,omitzero"`
+	ReviewReason string          `json:"review_reason,omitzero"`
+	Review       *ReviewEvidence `json:"review,omitzero"`
+
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`
 }

@@ -1,0 +1,89 @@
+package review
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// A Contract asks for a manifest: a tool's first, or one in place of another.
+type Contract struct {
+	// Proposed is the live contract. Its IssuedFor names the caller in full,
+	// and its effect class is what the server's hints suggest.
+	Proposed Manifest `json:"proposed"`
+	// OldManifestID makes the review a renewal.
+	OldManifestID string                `json:"old_manifest,omitzero"`
+	Differences   []receipts.Difference `json:"differences,omitempty"`
+	// Changes says in words what differs.
+	Changes []string `json:"requested_change,omitempty"`
+}
+
+// subject leaves out the run, and whatever is not drift.
+func (c *Contract) subject() string {
+	m := c.Proposed
+	m.ID, m.IssuedFor.RunID, m.IssuedFor.TaskID, m.Server.Version, m.Method.Definition = "", "", "", "", nil
+	return digest(string(KindContract), c.OldManifestID, string(encode(&m)))
+}
+
+// OpenContract opens a contract or renewal review, or joins the one that asks
+// the same. That one may be Rejected: a rejection stands until it is revoked or
+// no longer kept. Joining again answers from memory.
+func (s *Service) OpenContract(ctx context.Context, c Contract) (Review, error) {
+	c.Proposed.Effects.Class = cmp.Or(c.Proposed.Effects.Class, Write)
+	who := c.Proposed.IssuedFor
+	r := Review{
+		Kind: KindContract, Server: c.Proposed.Server.Name, Tool: c.Proposed.Method.Name, Contract: &c, Subject: c.subject(),
+		Principal: who.Principal, Tenant: who.Tenant, RunID: who.RunID, TaskID: who.TaskID,
+	}
+	if c.OldManifestID != "" {
+		r.Kind = KindRenewal
+	}
+	return s.ask(ctx, r)
+}
+
+// ask opens or joins a review that is not of a call.
+func (s *Service) ask(ctx context.Context, r Review) (Review, error) {
+	s.mu.RLock()
+	joined := s.joined[r.Subject]
+	s.mu.RUnlock()
+	if joined != nil && s.Now().Before(joined.AnswerBy) {
+		return *joined, nil
+	}
+	j := &job{rule: func(t *tx) (err error) {
+		joined, _, err = s.open(t, r, questionLifetime, 0)
+		return err
+	}}
+	if err := s.submit(ctx, j); err != nil {
+		return Review{}, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.joinedAt == j.tx.Epoch {
+		s.joined[r.Subject] = joined
+	}
+	return *joined, nil
+}
+
+// A Binding asks for an edit of the policy. Only a reload can grant it.
+type Binding struct {
+	// Reason is pin_mismatch or binding_expired.
+	Reason         receipts.Reason `json:"reason"`
+	Origin         string          `json:"origin"`
+	BindingVersion int             `json:"binding_version,omitzero"`
+	// SeenKey is the pin that the server presented.
+	SeenKey   string      `json:"seen_key,omitzero"`
+	ReceiptID receipts.ID `json:"receipt_id"`
+	// Edit is the proposed change to the policy file. It is worked out when shown.
+	Edit string `json:"edit,omitzero"`
+}
+
+// OpenBinding opens or joins the review for a denial's receipt.
+func (s *Service) OpenBinding(ctx context.Context, denied *receipts.Record) (Review, error) {
+	b := &Binding{Reason: denied.Reason, Origin: denied.RequestedOrigin, BindingVersion: denied.BindingVersion, SeenKey: denied.TLSSPKISHA256, ReceiptID: denied.ID}
+	return s.ask(ctx, Review{
+		Kind: KindBinding, Server: cmp.Or(denied.Server, b.Origin), Binding: b,
+		Principal: denied.Principal, Tenant: denied.Tenant, RunID: denied.RunID, TaskID: denied.TaskID,
+		Subject: digest(string(KindBinding), string(b.Reason), b.Origin, b.SeenKey),
+	})
+}

@@ -1,0 +1,175 @@
+package review
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/waybill-proxy/waybill/proxy/review/store"
+)
+
+// changes names, for each recent epoch, the value that changed in it. A node
+// that has fallen further behind reads everything again.
+var changes = define[store.Key]("changes")
+
+const changesKept = 1024
+
+// announce tells every node that k has changed.
+func (t *tx) announce(k store.Key) {
+	t.Epoch++
+	changes.put(t, ordinal(t.Epoch), &k)
+	if t.Epoch > changesKept {
+		changes.delete(t, ordinal(t.Epoch-changesKept))
+	}
+}
+
+// memory is this node's copy of what requests need.
+type memory struct {
+	refreshMu sync.Mutex
+	// epoch is the last change that is in the copy, and that listeners have heard of.
+	epoch  atomic.Int64
+	loaded bool
+	halt   atomic.Pointer[Act]
+
+	mu        sync.RWMutex
+	runs      map[string]*Run
+	grants    map[string]*grant
+	marks     map[string]*mark
+	manifests manifestIndex
+	// joined holds the contract reviews that were joined since the last change.
+	joined    map[string]*Review
+	joinedAt  int64
+	listeners []func()
+	// changed is closed and replaced after each refresh that found a change.
+	changed chan struct{}
+}
+
+func (m *memory) init() {
+	m.clear()
+	m.changed = make(chan struct{})
+}
+
+func (m *memory) clear() {
+	m.runs, m.grants, m.marks, m.manifests = map[string]*Run{}, map[string]*grant{}, map[string]*mark{}, newManifestIndex()
+}
+
+// remembered lists the tables that are copied to memory.
+var remembered = []store.Table{store.Table(runs), store.Table(grants), store.Table(marks), store.Table(manifests)}
+
+// prepare decodes e, and returns the step that puts it in memory.
+func (m *memory) prepare(e store.Entry) func() {
+	switch e.Table {
+	case store.Table(runs):
+		return assignment(&m.runs, e.Name, runs.decode(e.Value))
+	case store.Table(grants):
+		return assignment(&m.grants, e.Name, grants.decode(e.Value))
+	case store.Table(marks):
+		return assignment(&m.marks, e.Name, marks.decode(e.Value))
+	case store.Table(manifests):
+		manifest := manifests.decode(e.Value)
+		return func() { m.manifests.set(e.Name, manifest) }
+	}
+	return func() {}
+}
+
+func assignment[T any](to *map[string]*T, name string, value *T) func() {
+	return func() {
+		if value == nil {
+			delete(*to, name)
+		} else {
+			(*to)[name] = value
+		}
+	}
+}
+
+// catchUp refreshes memory if it is older than epoch.
+func (s *Service) catchUp(ctx context.Context, epoch int64) error {
+	if s.epoch.Load() >= epoch {
+		return nil
+	}
+	return s.refresh(ctx)
+}
+
+func (s *Service) refresh(ctx context.Context) error {
+	s.refreshMu.Lock()
+	defer s.refreshMu.Unlock()
+	var latest head
+	var steps []func()
+	authority := true
+	err := s.view(ctx, nil, func(t *tx) error {
+		if latest = t.head; latest.Moved {
+			return errMoved
+		}
+		have := s.epoch.Load()
+		if s.loaded && latest.Epoch == have {
+			return nil
+		}
+		missed := changes.scan(t, ordinal(have+1), ordinal(latest.Epoch+1), changesKept)
+		if s.loaded && int64(len(missed)) == latest.Epoch-have {
+			var keys []store.Key
+			for _, change := range missed {
+				if change.value.Table != store.Table(reviews) {
+					keys = append(keys, *change.value)
+				}
+			}
+			must(t.reader.Expect(keys))
+			for _, k := range keys {
+				steps = append(steps, s.prepare(store.Entry{Key: k, Value: t.raw(k)}))
+			}
+			authority = len(keys) > 0
+			return nil
+		}
+		steps = append(steps, s.memory.clear)
+		for _, name := range remembered {
+			entries, err := t.reader.Scan(name, "", store.End, 1<<30)
+			must(err)
+			for _, e := range entries {
+				steps = append(steps, s.prepare(e))
+			}
+		}
+		return nil
+	})
+	if err != nil || s.loaded && latest.Epoch == s.epoch.Load() {
+		return err
+	}
+	s.mu.Lock()
+	for _, step := range steps {
+		step()
+	}
+	s.halt.Store(latest.Halt)
+	close(s.changed)
+	s.changed = make(chan struct{})
+	s.joined, s.joinedAt = map[string]*Review{}, latest.Epoch
+	s.mu.Unlock()
+	if authority {
+		s.notify()
+	}
+	s.loaded = true
+	s.epoch.Store(latest.Epoch)
+	return nil
+}
+
+// OnChange has f called after a halt, the end of a run, an approval or a
+// revocation, made on this node or another, before the call that made it
+// returns. f may use the methods that answer from memory, and no others.
+func (s *Service) OnChange(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.listeners = append(s.listeners, f)
+}
+
+func (s *Service) notify() {
+	s.mu.RLock()
+	listeners := s.listeners
+	s.mu.RUnlock()
+	for _, f := range listeners {
+		f()
+	}
+}
+
+// Changed returns a channel that is closed at the next such change, or when a review opens or closes.
+func (s *Service) Changed() <-chan struct{} {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.changed
+}

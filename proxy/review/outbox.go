@@ -1,0 +1,66 @@
+package review
+
+import (
+	"context"
+
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// The outbox holds each record from the commit of its decision until it is in
+// this node's log. So a crash between the two loses no record, and a full log
+// does not prevent a halt.
+var outbox = define[receipts.Record]("outbox")
+
+// record adds r to the log if the transaction commits.
+func (t *tx) record(r *receipts.Record) {
+	r.ID = receipts.NewID()
+	t.records = append(t.records, r)
+}
+
+func (s *Service) outboxName(id receipts.ID) string { return digest(s.config.Node) + "/" + string(id) }
+
+func (s *Service) post(t *tx) {
+	for _, r := range t.records {
+		outbox.put(t, s.outboxName(r.ID), r)
+	}
+}
+
+// deliver appends records to the log, unless they are there, and clears them from the outbox.
+func (s *Service) deliver(records []*receipts.Record) {
+	if len(records) == 0 {
+		return
+	}
+	ctx := context.Background()
+	s.outboxMu.Lock()
+	defer s.outboxMu.Unlock()
+	for _, r := range records {
+		if _, err := s.config.Log.Get(ctx, r.ID); err == nil {
+			continue
+		}
+		if err := s.config.Log.Append(r); err != nil {
+			s.config.Logger.Error().Err(err).Msg("a decision is in force, and its record waits until the log can be written")
+			return
+		}
+	}
+	clean := &job{done: make(chan struct{}), rule: func(t *tx) error {
+		for _, r := range records {
+			outbox.delete(t, s.outboxName(r.ID))
+		}
+		return nil
+	}}
+	select {
+	case s.jobs <- clean:
+	case <-s.closed:
+	}
+}
+
+// redeliver delivers what a crash or a failure left in the outbox.
+func (s *Service) redeliver(ctx context.Context) error {
+	var left []*receipts.Record
+	err := each(ctx, s, outbox, s.outboxName(""), func(_ string, r *receipts.Record) error {
+		left = append(left, r)
+		return nil
+	})
+	s.deliver(left)
+	return err
+}

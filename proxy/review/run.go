@@ -1,0 +1,149 @@
+package review
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/review/store"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// DefaultRunLifetime is how long a token lasts if its run is not ended first.
+const DefaultRunLifetime = 24 * time.Hour
+
+// A Run is the identity behind one token.
+type Run struct {
+	policy.Caller `json:",inline"`
+	OpenedAt      time.Time `json:"opened_at"`
+	ExpiresAt     time.Time `json:"expires_at"`
+}
+
+// runs are named by the hash of their token, which is stored nowhere.
+var runs = define[Run]("runs")
+
+func tokenName(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
+
+func (r *Run) record(kind receipts.Kind) *receipts.Record {
+	return &receipts.Record{
+		Kind: kind, RunID: r.RunID, TaskID: r.TaskID, Principal: r.Principal, Tenant: r.Tenant,
+		ClientAddress: r.Address, Confined: r.Confined,
+	}
+}
+
+// OpenRun starts a run for caller and returns its token. It makes up a run id
+// if caller has none. A lifetime of zero is DefaultRunLifetime.
+func (s *Service) OpenRun(ctx context.Context, caller policy.Caller, lifetime time.Duration) (token string, run Run, err error) {
+	token = "wb" + strings.ToLower(rand.Text())
+	caller.RunID = cmp.Or(caller.RunID, newID("run"))
+	name := tokenName(token)
+	err = s.update(ctx, nil, func(t *tx) error {
+		run = Run{Caller: caller, OpenedAt: t.now, ExpiresAt: t.now.Add(cmp.Or(lifetime, DefaultRunLifetime))}
+		runs.put(t, name, &run)
+		t.announce(runs.key(name))
+		t.schedule(runs.key(name), run.ExpiresAt)
+		t.record(run.record(receipts.KindRunStart))
+		return nil
+	})
+	if err != nil {
+		return "", Run{}, err
+	}
+	return token, run, nil
+}
+
+// Run returns the caller that token stands for, which must not be changed.
+// Only a token that this node has not heard of makes it read a shared store.
+func (s *Service) Run(ctx context.Context, token string) (*policy.Caller, error) {
+	name := tokenName(token)
+	run := s.rememberedRun(name)
+	if run == nil && s.store.Shared() {
+		var err error
+		if run, err = read(ctx, s, runs, name); err != nil {
+			return nil, err
+		}
+	}
+	if run == nil || !s.Now().Before(run.ExpiresAt) {
+		return nil, denial.CredentialsRequired.Hintf("the run token is unknown, or its run has ended; start another with `waybill run` or `waybill env`")
+	}
+	return &run.Caller, nil
+}
+
+func (s *Service) rememberedRun(name string) *Run {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.runs[name]
+}
+
+// Runs returns the open runs, oldest first.
+func (s *Service) Runs() []Run {
+	now := s.Now()
+	var open []Run
+	s.mu.RLock()
+	for _, run := range s.runs {
+		if now.Before(run.ExpiresAt) {
+			open = append(open, *run)
+		}
+	}
+	s.mu.RUnlock()
+	slices.SortFunc(open, func(a, b Run) int { return a.OpenedAt.Compare(b.OpenedAt) })
+	return open
+}
+
+// EndRun ends the run that token stands for, if it is open.
+func (s *Service) EndRun(ctx context.Context, token string) error {
+	_, err := s.endRuns(ctx, func(*tx) []string { return []string{tokenName(token)} })
+	return err
+}
+
+// EndRunByID ends every open run with this id, and says how many there were.
+func (s *Service) EndRunByID(ctx context.Context, id string) (int, error) {
+	return s.endRuns(ctx, func(t *tx) (names []string) {
+		for _, r := range runs.under(t, "") {
+			if r.value.RunID == id {
+				names = append(names, r.name)
+			}
+		}
+		return names
+	})
+}
+
+// endRuns records the end only once listeners have cut the runs' streams.
+func (s *Service) endRuns(ctx context.Context, choose func(*tx) []string) (ended int, err error) {
+	err = s.decide(ctx, nil, func(t *tx) error {
+		ended = 0
+		for _, name := range choose(t) {
+			if endRun(t, name) {
+				ended++
+			}
+		}
+		return nil
+	})
+	return ended, err
+}
+
+func endRun(t *tx, name string) bool {
+	run := runs.get(t, name)
+	if run == nil {
+		return false
+	}
+	forget(t, runs.key(name))
+	t.unschedule(runs.key(name), run.ExpiresAt)
+	t.record(run.record(receipts.KindRunEnd))
+	return true
+}
+
+// forget deletes a value that nodes keep in memory.
+func forget(t *tx, k store.Key) {
+	t.writes = append(t.writes, store.Entry{Key: k})
+	t.announce(k)
+}

@@ -1,0 +1,128 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"go.etcd.io/bbolt"
+)
+
+const boltFormat = 1
+
+var formatKey = Key{Table: "format", Name: "version"}
+
+// Bolt is the embedded store: one file, for one process.
+type Bolt struct {
+	db  *bbolt.DB
+	now func() time.Time
+}
+
+// OpenBolt opens the file at path, and creates it if there is none.
+func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+		Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true,
+	})
+	if err != nil {
+		return nil, fmt.Errorf("open the review store %s: %w", path, err)
+	}
+	b := &Bolt{db: db, now: now}
+	if err := b.Update(context.Background(), nil, checkFormat); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the review store %s: %w", path, err), db.Close())
+	}
+	return b, nil
+}
+
+func checkFormat(w Writer) error {
+	want := strconv.Itoa(boltFormat)
+	found, err := w.Get(formatKey)
+	switch {
+	case err != nil:
+		return err
+	case found == nil:
+		return w.Put(Entry{formatKey, []byte(want)})
+	case string(found) != want:
+		return fmt.Errorf("it has format %q, and this Waybill reads format %s; use the newer Waybill that wrote it", found, want)
+	}
+	return nil
+}
+
+// View implements Store.
+func (b *Bolt) View(_ context.Context, _ []Key, fn func(Reader) error) error {
+	return b.db.View(func(tx *bbolt.Tx) error { return fn(&boltTx{tx: tx, now: b.now()}) })
+}
+
+// Update implements Store. A transaction that wrote nothing costs no sync.
+func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
+	tx, err := b.db.Begin(true)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails only once the transaction has ended
+	w := &boltTx{tx: tx, now: b.now()}
+	if err := fn(w); err != nil || !w.dirty {
+		return err
+	}
+	return tx.Commit()
+}
+
+// WriteTo writes a consistent copy of the file.
+func (b *Bolt) WriteTo(w io.Writer) (n int64, err error) {
+	err = b.db.View(func(tx *bbolt.Tx) error {
+		n, err = tx.WriteTo(w)
+		return err
+	})
+	return n, err
+}
+
+// Shared implements Store.
+func (b *Bolt) Shared() bool { return false }
+
+// Close implements Store.
+func (b *Bolt) Close() error { return b.db.Close() }
+
+type boltTx struct {
+	tx    *bbolt.Tx
+	now   time.Time
+	dirty bool
+}
+
+func (t *boltTx) Now() time.Time { return t.now }
+
+func (t *boltTx) Get(k Key) ([]byte, error) {
+	bucket := t.tx.Bucket([]byte(k.Table))
+	if bucket == nil {
+		return nil, nil
+	}
+	return bucket.Get([]byte(k.Name)), nil
+}
+
+func (t *boltTx) Expect([]Key) error { return nil }
+
+func (t *boltTx) Scan(table Table, from, to string, limit int) ([]Entry, error) {
+	bucket := t.tx.Bucket([]byte(table))
+	if bucket == nil {
+		return nil, nil
+	}
+	var found []Entry
+	c := bucket.Cursor()
+	for name, value := c.Seek([]byte(from)); name != nil && string(name) < to && len(found) < limit; name, value = c.Next() {
+		found = append(found, Entry{Key{table, string(name)}, value})
+	}
+	return found, nil
+}
+
+func (t *boltTx) Put(e Entry) error {
+	t.dirty = true
+	bucket, err := t.tx.CreateBucketIfNotExists([]byte(e.Table))
+	if err != nil {
+		return err
+	}
+	if e.Value == nil {
+		return bucket.Delete([]byte(e.Name))
+	}
+	return bucket.Put([]byte(e.Name), e.Value)
+}
