@@ -1,0 +1,221 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/waybill-proxy/waybill/proxy/chain"
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/upstream"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// link joins the plugins into one call that ends at the network.
+func link(plugins []chain.Plugin) chain.Next {
+	next := guard(sendStep)
+	for _, plugin := range slices.Backward(plugins) {
+		rest := next
+		next = guard(func(ctx context.Context, x *chain.Exchange) (*http.Response, error) {
+			return plugin.Handle(ctx, x, rest)
+		})
+	}
+	return next
+}
+
+func sendStep(ctx context.Context, shared *chain.Exchange) (*http.Response, error) {
+	x := shared.Gate.(*exchange)
+	if ctx != x.ctx {
+		x.follow(ctx)
+	}
+	return x.send()
+}
+
+var (
+	errPanic      = errors.New("a plugin panicked")
+	errNoResponse = errors.New("a plugin returned neither a response nor an error")
+)
+
+// guard makes a step's panic or empty result deny, and starts an exchange that
+// a plugin has forked.
+func guard(step chain.Next) chain.Next {
+	var guarded chain.Next
+	guarded = func(ctx context.Context, shared *chain.Exchange) (resp *http.Response, err error) {
+		x := shared.Gate.(*exchange)
+		if !x.begun {
+			return x.runPart(ctx, guarded)
+		}
+		defer func() {
+			if x.server.survive(recover()) {
+				resp, err = nil, errPanic
+			}
+		}()
+		if resp, err = step(ctx, shared); err == nil && resp == nil {
+			err = errNoResponse
+		}
+		return resp, err
+	}
+	return guarded
+}
+
+// follow cuts x if ctx ends first.
+func (x *exchange) follow(ctx context.Context) {
+	end := func() {
+		refusal, ok := asDenial(context.Cause(ctx))
+		if !ok {
+			refusal = denial.UpstreamTimeout.Hintf("the request was given up: %v", ctx.Err())
+		}
+		x.cut(refusal)
+	}
+	if ctx.Err() != nil {
+		end()
+		return
+	}
+	stop := context.AfterFunc(ctx, end)
+	x.cleanup = append(x.cleanup, func() { stop() })
+}
+
+// Written implements chain.Gate.
+func (x *exchange) Written() bool { return x.written.Load() }
+
+// part returns a request that Waybill makes for x, with a receipt of its own.
+func (x *exchange) part(purpose receipts.Purpose, req *http.Request) *exchange {
+	part := x.server.newExchange(x.client, x.credentials, x.regime)
+	part.parent, part.Request, part.Caller = x, req, x.Caller
+	part.body.init(part, req)
+	part.head(x.Origin)
+	part.noteCaller()
+	r := part.Record
+	r.ParentID, r.Purpose, r.Method, r.ClientAddress = x.id, purpose, req.Method, x.credentials.address
+	return part
+}
+
+// sibling is a part that goes where x goes, under x's binding.
+func (x *exchange) sibling(purpose receipts.Purpose, req *http.Request) *exchange {
+	req.Host, req.RequestURI, req.ProtoMajor = x.Request.Host, x.Request.RequestURI, x.Request.ProtoMajor
+	part := x.part(purpose, req)
+	part.Binding, part.hop = x.Binding, x.hop
+	part.grant = &grant{query: x.grant.query, binding: x.Binding}
+	part.noteBinding(policy.Match{Binding: x.Binding, Path: x.path})
+	return part
+}
+
+// Fork implements chain.Gate.
+func (x *exchange) Fork(purpose receipts.Purpose) *chain.Exchange {
+	req := x.Request.Clone(context.Background())
+	part := x.sibling(purpose, req)
+	part.SetBody(x.body.whole)
+	part.Record.Tool = x.Record.Tool
+	return &part.Exchange
+}
+
+// Fetch implements chain.Gate.
+func (x *exchange) Fetch(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error) {
+	scheme := policy.Scheme(req.URL.Scheme)
+	host, port, err := policy.ParseAuthority(req.URL.Host, scheme.DefaultPort())
+	if err != nil {
+		return nil, err
+	}
+	req = req.Clone(ctx)
+	part := x.part(purpose, req)
+	part.head(policy.Origin{Scheme: scheme, Host: host, Port: port})
+	req.Host, req.RequestURI = hostField("", part.Origin), req.URL.RequestURI()
+	return part.runPart(ctx, func(context.Context, *chain.Exchange) (*http.Response, error) {
+		if refusal := part.bind(); refusal != nil {
+			return nil, refusal
+		}
+		if err := part.checkBody(); err != nil {
+			return nil, err
+		}
+		return part.send()
+	})
+}
+
+// runPart runs a part from its start, and sees that it gets its receipt.
+func (x *exchange) runPart(ctx context.Context, run chain.Next) (*http.Response, error) {
+	x.begun, x.Record.Inspection = true, inspection(x.Origin.Scheme)
+	x.server.exchanges.add(x)
+	x.follow(ctx)
+	x.follow(x.parent.ctx)
+	resp, err := run(x.ctx, &x.Exchange)
+	if err != nil {
+		refusal := x.cause(err)
+		x.conclude(refusal)
+		x.release()
+		return nil, refusal
+	}
+	x.Record.Status = resp.StatusCode
+	resp.Body = &partBody{ReadCloser: resp.Body, x: x}
+	return resp, nil
+}
+
+// A partBody ends its exchange when it is closed.
+type partBody struct {
+	io.ReadCloser
+	x      *exchange
+	broken error
+	// lender is the exchange whose connection this one borrowed.
+	lender *exchange
+}
+
+func (b *partBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		b.broken = err
+	}
+	return n, err
+}
+
+func (b *partBody) Close() error {
+	x := b.x
+	if x.concluded {
+		return nil
+	}
+	err := b.ReadCloser.Close()
+	if rest, ok := x.response.(*upstream.Body); ok && b.broken == nil {
+		rest.Skip()
+	}
+	if x.detach(); b.lender != nil && x.conn != nil {
+		if x.conn.Renew() {
+			b.lender.conn = x.conn
+		}
+		x.conn = nil
+	}
+	var refusal *denial.Error
+	if b.broken != nil {
+		refusal = x.cause(b.broken)
+	}
+	x.conclude(refusal)
+	x.release()
+	return err
+}
+
+// A peer lets a plugin see and question the far end of x's connection.
+type peer struct{ x *exchange }
+
+func (p peer) Facts() chain.PeerFacts {
+	f := &p.x.facts
+	return chain.PeerFacts{Address: f.Address, Key: f.Key, Identity: f.Identity, Route: p.x.Binding.Route.Name}
+}
+
+func (p peer) Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error) {
+	x := p.x
+	if err := x.reconnect(); err != nil {
+		return nil, err
+	}
+	part := x.sibling(purpose, req.Clone(ctx))
+	part.conn, part.facts, x.conn = x.conn, x.facts, nil
+	resp, err := part.runPart(ctx, func(ctx context.Context, _ *chain.Exchange) (*http.Response, error) {
+		if _, err := part.ReadBody(ctx); err != nil {
+			return nil, err
+		}
+		return part.send()
+	})
+	if err == nil {
+		resp.Body.(*partBody).lender = x
+	}
+	return resp, err
+}

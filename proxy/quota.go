@@ -1,0 +1,150 @@
+package proxy
+
+import (
+	"context"
+	"net/netip"
+	"sync"
+	"syscall"
+
+	"golang.org/x/time/rate"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+)
+
+// quotas keep one client from starving the others. A client is a source
+// address, or a confined run.
+type quotas struct {
+	mu          sync.Mutex
+	byClient    map[quotaKey]*quota
+	connections int
+}
+
+type quotaKey struct {
+	address netip.Addr
+	run     string
+}
+
+type quota struct {
+	connections     int // guarded by the lock of quotas
+	requests, bytes rate.Limiter
+}
+
+// connectionsByFileLimit leaves two descriptors for each connection, and some
+// for the log, the stores and idle upstream connections.
+var connectionsByFileLimit = sync.OnceValue(func() int {
+	var files syscall.Rlimit
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files)
+	return int(min(files.Cur, 1<<24)) * 7 / 16
+})
+
+// join counts a new connection.
+func (q *quotas) join(c credentials, limits *policy.Limits) (*quota, *denial.Error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	key := quotaKey{c.address, c.token}
+	own := q.byClient[key]
+	if own == nil {
+		if own = new(quota); q.byClient == nil {
+			q.byClient = map[quotaKey]*quota{}
+		}
+		q.byClient[key] = own
+	}
+	most := limits.Connections
+	if most == 0 {
+		most = connectionsByFileLimit()
+	}
+	switch {
+	case own.connections >= limits.ConnectionsPerClient:
+		return nil, denial.ClientLimit.Hintf("this client already has %d connections, which is limits.connections_per_client", own.connections)
+	case q.connections >= most:
+		return nil, denial.ClientLimit.Hintf("Waybill already has %d connections, which is limits.connections or what its file limit allows", most)
+	}
+	own.connections++
+	q.connections++
+	return own, nil
+}
+
+func (q *quotas) leave(own *quota) {
+	if own == nil {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	own.connections--
+	q.connections--
+}
+
+// forget drops the clients that have gone and owe nothing.
+func (q *quotas) forget() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for key, own := range q.byClient {
+		if own.connections == 0 && full(&own.requests) && full(&own.bytes) {
+			delete(q.byClient, key)
+		}
+	}
+}
+
+func full(l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) }
+
+// perSecond returns l, set to allow n a second and a burst of as many.
+func perSecond(l *rate.Limiter, n int) *rate.Limiter {
+	if l.Burst() != n {
+		l.SetBurst(n)
+		l.SetLimit(rate.Limit(n))
+	}
+	return l
+}
+
+// request counts one request or tunnel.
+func (q *quota) request(limits *policy.Limits) *denial.Error {
+	if limits.RequestsPerSecond == 0 || perSecond(&q.requests, limits.RequestsPerSecond).Allow() {
+		return nil
+	}
+	return denial.ClientLimit.Hintf("this client has passed %d requests a second, which is limits.requests_per_second", limits.RequestsPerSecond)
+}
+
+// carry waits until the client may move n more bytes.
+func (q *quota) carry(ctx context.Context, n int, limits *policy.Limits) error {
+	for most := limits.BytesPerSecond; most > 0 && n > 0; n -= most {
+		if err := perSecond(&q.bytes, most).WaitN(ctx, min(n, most)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// memory bounds the inspected messages that are held at once.
+type memory struct {
+	mu          sync.Mutex
+	byPrincipal map[string]int64
+	total       int64
+}
+
+func (m *memory) reserve(principal string, n int64, limits *policy.Limits) *denial.Error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.byPrincipal[principal]+n > limits.InspectedBytesPerPrincipal:
+		return denial.InspectionMemory.Hintf("this principal's inspected messages would pass %d bytes, which is limits.inspected_bytes_per_principal; try again when others have ended", limits.InspectedBytesPerPrincipal)
+	case m.total+n > limits.InspectedBytes:
+		return denial.InspectionMemory.Hintf("inspected messages would pass %d bytes in all, which is limits.inspected_bytes; try again when others have ended", limits.InspectedBytes)
+	case m.byPrincipal == nil:
+		m.byPrincipal = map[string]int64{}
+	}
+	m.byPrincipal[principal] += n
+	m.total += n
+	return nil
+}
+
+func (m *memory) release(principal string, n int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.total -= n
+	if left := m.byPrincipal[principal] - n; left > 0 {
+		m.byPrincipal[principal] = left
+	} else {
+		delete(m.byPrincipal, principal)
+	}
+}

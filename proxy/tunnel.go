@@ -1,0 +1,99 @@
+package proxy
+
+import (
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/wire"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// tunnel carries an opaque stream, checked by address and, for TLS, by SNI.
+// The client is told to go ahead only once the intent is durable, so that a
+// failure reaches it as a status.
+func (x *exchange) tunnel(accept func() error) {
+	x.Record.Inspection = receipts.Tunnel
+	far, err := x.regime.network.Open(x.ctx, x.destination(), &x.facts)
+	if err != nil {
+		x.refuse(err)
+		return
+	}
+	near, err := x.prepareTunnel(far, accept)
+	if err != nil {
+		_ = far.Close()
+		x.refuse(err)
+		return
+	}
+	x.splice(near, far)
+}
+
+func (x *exchange) prepareTunnel(far net.Conn, accept func() error) (near net.Conn, err error) {
+	if err := x.recordIntent(); err != nil {
+		return nil, err
+	}
+	if refusal := x.stillAllowed(x.grant, false); refusal != nil {
+		return nil, refusal
+	}
+	x.mute()
+	if accept() != nil {
+		return nil, denial.ClientLeft.Hintf("the client left before the tunnel was open")
+	}
+	c := x.client
+	if near = c.rest(); x.Binding.Scheme == policy.HTTPS {
+		c.allow(x.Policy.Limits.RequestHead)
+		var name string
+		if name, near, err = wire.ServerName(near); err != nil {
+			return nil, denial.ProtocolNotAllowed.Hintf("binding %s is for TLS, but %v", x.Binding.Name(), err)
+		}
+		if _, literal := x.Origin.Host.Addr(); !sameHost(name, x.Origin.Host) && (name != "" || !literal) {
+			return nil, x.hostMismatch("SNI", name)
+		}
+	}
+	if err := x.attach(nil, near, far); err != nil {
+		return nil, err
+	}
+	if refusal := x.stillAllowed(x.grant, true); refusal != nil {
+		return nil, refusal
+	}
+	x.Record.Status = http.StatusOK
+	return near, nil
+}
+
+// learnTunnel carries a learning client's stream that is neither TLS nor HTTP.
+func (x *exchange) learnTunnel() {
+	if refusal := x.admit(); refusal != nil {
+		x.refuse(refusal)
+		return
+	}
+	x.tunnel(func() error { return nil })
+}
+
+// splice relays both ways until both have ended, and then ends the exchange
+// and the client. It returns at once: two new goroutines hold less stack than
+// the one that got this far.
+func (x *exchange) splice(near, far net.Conn) {
+	c := x.client
+	c.handedOver, c.reader, x.Request = true, nil, nil
+	_ = near.SetDeadline(time.Time{})
+	var ended atomic.Int32
+	relay := func(to, from net.Conn, count *atomic.Int64, broken denial.Cause) {
+		err := wire.Relay(to, from, func(n int) error { return x.carry(count, n) })
+		if err != nil {
+			x.cut(broken.Hintf("the stream broke: %v", err))
+		}
+		if ended.Add(1) == 2 {
+			x.written.Store(x.written.Load() || x.sent.Load() > 0)
+			x.conclude(x.cause(nil))
+			x.release()
+			_ = far.Close()
+			c.close()
+		}
+	}
+	x.answered = true
+	go relay(far, near, &x.sent, denial.ClientDisconnected)
+	go relay(near, far, &x.received, denial.ResponseIncomplete)
+}

@@ -1,0 +1,193 @@
+package proxy
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/upstream"
+	"github.com/waybill-proxy/waybill/proxy/wire"
+)
+
+// One goroutine watches every exchange, so that none needs a timer or a
+// background reader of its own. It looks for silence and departed clients at
+// each tick, and for what has expired once a second.
+const (
+	watchTick      = 250 * time.Millisecond
+	ticksPerSecond = int(time.Second / watchTick)
+)
+
+func (s *Server) watch() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		ticker := time.NewTicker(watchTick)
+		defer ticker.Stop()
+		for tick := 1; ; tick++ {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+			}
+			now, silence := time.Now(), s.Policy().Limits.Silence
+			for _, x := range s.exchanges.all() {
+				if refusal := x.inspect(now, silence); refusal != nil {
+					x.cut(refusal)
+				}
+			}
+			if tick%ticksPerSecond == 0 {
+				s.recheckAll()
+				s.recordCountedDenials()
+				s.pool.Sweep(s.config.Now())
+				s.quotas.forget()
+			}
+		}
+	})
+	return func() { cancel(); watching.Wait() }
+}
+
+// inspect returns why a quiet exchange should be cut, if it should.
+func (x *exchange) inspect(now time.Time, silence time.Duration) *denial.Error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.stirred.Swap(false) || x.quietSince.IsZero() {
+		x.quietSince = now
+		return nil
+	}
+	// A wait for a reviewer or for a turn has limits of its own.
+	if (x.carrier != nil || x.streams != nil || x.delivering) && now.Sub(x.quietSince) >= silence {
+		return denial.UpstreamTimeout.Hintf("nothing passed either way for %s, which is limits.silence_seconds", silence)
+	}
+	if x.reply == nil || x.released || x.halfClosed || !x.reply.hungUp() {
+		return nil
+	}
+	// The client has left, or only half closed. As on a direct connection, that
+	// is for the server to make sense of, if it can be told.
+	if x.carrier != nil && !x.carrier.Multiplexed() {
+		if x.halfClosed = x.left.Load() && x.carrier.HalfClose(); x.halfClosed {
+			x.quietSince = now
+		}
+	} else if x.carrier != nil || x.grant != nil && x.grant.binding.MCP != nil {
+		return x.departure()
+	}
+	return nil
+}
+
+func (x *exchange) departure() *denial.Error {
+	if x.written.Load() {
+		return errClientGone
+	}
+	return denial.ClientLeft.Hintf("the client left before the request was sent")
+}
+
+func (x *exchange) clientLeft() { x.cut(x.departure()) }
+
+// clientGone reports whether the client for which x is made has hung up.
+func (x *exchange) clientGone() bool {
+	if x.parent != nil {
+		return x.parent.clientGone()
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.released || x.reply.hungUp()
+}
+
+// cut stops the exchange from any goroutine. Once it has returned, no request
+// starts to leave, and a stream sends no more.
+func (x *exchange) cut(why *denial.Error) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.released {
+		return
+	}
+	first := x.ctx.Err() == nil
+	x.cancel(why)
+	// Cancelling a stream is enough, unless its head may be just about to leave.
+	if x.carrier != nil && (!x.carrier.Multiplexed() || !x.left.Load()) {
+		x.carrier.Close()
+	}
+	for _, stream := range x.streams {
+		wire.Reset(stream)
+	}
+	// The first cut leaves the client able to hear why.
+	if x.reply != nil {
+		x.reply.interrupt(x.delivering && (first || denial.UpstreamTimeout.In(why)))
+	}
+}
+
+// A grant is what an exchange was allowed on. It never changes.
+type grant struct {
+	query   policy.Query
+	binding *policy.Binding
+	facts   upstream.Facts
+}
+
+func (g *grant) ask(p *policy.Policy) (policy.Match, *denial.Error) {
+	if g.query.Method == "" {
+		return p.Connect(g.query)
+	}
+	return p.Decide(g.query)
+}
+
+// recheckAll cuts every exchange that has lost its right.
+func (s *Server) recheckAll() {
+	for _, x := range s.exchanges.all() {
+		x.mu.Lock()
+		g, connected := x.grant, x.carrier != nil || x.streams != nil
+		x.mu.Unlock()
+		if g == nil {
+			continue // it has yet to be judged, and is rechecked before it sends
+		}
+		if refusal := x.stillAllowed(g, connected); refusal != nil {
+			x.cut(refusal)
+		}
+	}
+}
+
+// verdict judges a grant's request again: now, and under p.
+func (x *exchange) verdict(p *policy.Policy, g *grant) (*policy.Caller, policy.Match, *denial.Error) {
+	s := x.server
+	if err := s.config.Review.Halted(); err != nil {
+		return nil, policy.Match{}, denial.From(err)
+	}
+	caller, refusal := s.identify(x.ctx, p, x.credentials)
+	if refusal != nil {
+		if refusal.Cause == denial.CredentialsRequired {
+			refusal = denial.ClientNotAllowed.Hintf("%s", refusal.Hint)
+		}
+		return nil, policy.Match{}, refusal
+	}
+	if was := g.query.Caller; caller.Principal != was.Principal || caller.Tenant != was.Tenant {
+		return nil, policy.Match{}, denial.ClientNotAllowed.Hintf("this client's principal or tenant changed after the request arrived")
+	}
+	again := grant{query: g.query}
+	again.query.Caller, again.query.Now = caller, s.config.Now()
+	match, refusal := again.ask(p)
+	return caller, match, refusal
+}
+
+// stillAllowed returns why the policy in force would not allow what g began.
+// A change that the connection already meets, such as a further pin, is no cause.
+func (x *exchange) stillAllowed(g *grant, connected bool) *denial.Error {
+	_, match, refusal := x.verdict(x.server.Policy(), g)
+	was, is := g.binding, match.Binding
+	switch {
+	case refusal != nil || !connected || is.Fingerprint == was.Fingerprint:
+		return refusal
+	case !carriesOn(was, is):
+		return denial.BindingChanged.Hintf("a reload changed how binding %s is carried or inspected", is.Name())
+	}
+	return g.facts.Satisfy(upstream.Destination{Origin: g.query.Origin, Binding: is})
+}
+
+// carriesOn reports whether a stream that began under was could have begun in
+// the same way under is.
+func carriesOn(was, is *policy.Binding) bool {
+	return was.Tunnel() == is.Tunnel() && was.Route.Same(is.Route) &&
+		(is.MCP == nil || was.MCP != nil) &&
+		(!is.HasBodyRules() || slices.Equal(was.BodyClasses, is.BodyClasses)) &&
+		(was.Credential == nil || is.Credential != nil)
+}
