@@ -55,10 +55,10 @@ type exchange struct {
 	// upstream's response has begun.
 	begun, recorded, answered, concluded bool
 	// written is set before the first byte leaves, and left once it has.
-	written, left  atomic.Bool
-	sent, received atomic.Int64
-	stirred        atomic.Bool
-	reserved       atomic.Int64
+	written, left    atomic.Bool
+	sent, received   atomic.Int64
+	spliced, stirred atomic.Bool
+	reserved         atomic.Int64
 
 	// mu guards what the watcher and cut use. Only the exchange's own
 	// goroutine writes grant and reply, so it may read them without the lock.

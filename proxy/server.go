@@ -106,7 +106,7 @@ func New(config Config) (*Server, error) {
 	if err := s.Reload(config.Policy); err != nil {
 		return nil, err
 	}
-	config.Review.OnChange(s.recheckAll)
+	config.Review.OnChange(func() { s.awaitReceipts(s.recheckAll()) })
 	s.stopWatching = s.watch()
 	return s, nil
 }

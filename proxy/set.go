@@ -27,6 +27,13 @@ func (s *set[T]) remove(member T) {
 	delete(s.members, member)
 }
 
+func (s *set[T]) has(member T) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, ok := s.members[member]
+	return ok
+}
+
 func (s *set[T]) len() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

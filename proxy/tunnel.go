@@ -80,20 +80,31 @@ func (x *exchange) splice(near, far net.Conn) {
 	c.handedOver, c.reader, x.Request = true, nil, nil
 	_ = near.SetDeadline(time.Time{})
 	var ended atomic.Int32
-	relay := func(to, from net.Conn, count *atomic.Int64, broken denial.Cause) {
-		err := wire.Relay(to, from, func(n int) error { return x.carry(count, n) })
-		if err != nil {
-			x.cut(broken.Hintf("the stream broke: %v", err))
+	relay := func(to, from net.Conn, count *atomic.Int64) {
+		readErr, writeErr := wire.Relay(to, from, func(n int) error { return x.carry(count, n) })
+		if from == far && readErr != nil && ended.Load() == 0 {
+			x.cut(denial.ResponseIncomplete.Hintf("the stream from %s broke", x.Origin))
+		} else if readErr != nil || writeErr != nil {
+			x.cut(errClientGone)
 		}
 		if ended.Add(1) == 2 {
-			x.written.Store(x.written.Load() || x.sent.Load() > 0)
-			x.conclude(x.cause(nil))
-			x.release()
-			_ = far.Close()
-			c.close()
+			x.endSplice(far)
 		}
 	}
 	x.answered = true
-	go relay(far, near, &x.sent, denial.ClientDisconnected)
-	go relay(near, far, &x.received, denial.ResponseIncomplete)
+	x.spliced.Store(true)
+	go relay(far, near, &x.sent)
+	go relay(near, far, &x.received)
+}
+
+func (x *exchange) endSplice(far net.Conn) {
+	refusal := x.cause(nil)
+	// A tunnel has no message that the client's leaving could cut short.
+	if refusal != nil && refusal.Cause == denial.ClientDisconnected {
+		refusal = nil
+	}
+	x.conclude(refusal)
+	x.release()
+	_ = far.Close()
+	x.client.close()
 }

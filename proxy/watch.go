@@ -77,7 +77,7 @@ func (x *exchange) inspect(now time.Time, silence time.Duration) *denial.Error {
 }
 
 func (x *exchange) departure() *denial.Error {
-	if x.written.Load() {
+	if x.written.Load() || x.spliced.Load() {
 		return errClientGone
 	}
 	return denial.ClientLeft.Hintf("the client left before the request was sent")
@@ -132,8 +132,8 @@ func (g *grant) ask(p *policy.Policy) (policy.Match, *denial.Error) {
 	return p.Decide(g.query)
 }
 
-// recheckAll cuts every exchange that has lost its right.
-func (s *Server) recheckAll() {
+// recheckAll cuts every exchange that has lost its right, and returns them.
+func (s *Server) recheckAll() (cut []*exchange) {
 	for _, x := range s.exchanges.all() {
 		x.mu.Lock()
 		g, connected := x.grant, x.carrier != nil || x.streams != nil
@@ -142,7 +142,26 @@ func (s *Server) recheckAll() {
 			continue // it has yet to be judged, and is rechecked before it sends
 		}
 		if refusal := x.stillAllowed(g, connected); refusal != nil {
+			if wire.SocketOf(x.client.socket).HungUp() {
+				refusal = x.departure() // a run's streams outlive its command by a moment
+			}
 			x.cut(refusal)
+			cut = append(cut, x)
+		}
+	}
+	return cut
+}
+
+// receiptPatience bounds the wait for cut exchanges to wind up.
+const receiptPatience = time.Second
+
+// awaitReceipts lets cut exchanges write their receipts, so that the record of
+// a run's end counts them.
+func (s *Server) awaitReceipts(cut []*exchange) {
+	giveUp := deadline(receiptPatience)
+	for _, x := range cut {
+		for s.exchanges.has(x) && time.Now().Before(giveUp) {
+			time.Sleep(time.Millisecond)
 		}
 	}
 }

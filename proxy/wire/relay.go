@@ -15,12 +15,12 @@ var relayBuffers = sync.Pool{New: func() any { return new([relayBufferSize]byte)
 // Relay copies from one connection to the other until the first ends, and
 // passes that end on. It reports each piece to count, which may wait or refuse.
 // Between pieces it holds no buffer, so an idle tunnel costs little memory.
-func Relay(to, from net.Conn, count func(n int) error) error {
+func Relay(to, from net.Conn, count func(n int) error) (readErr, writeErr error) {
 	forward := func(p []byte) error {
-		if err := count(len(p)); err != nil {
-			return err
+		if writeErr = count(len(p)); writeErr == nil {
+			writeErr = write(to, p)
 		}
-		return write(to, p)
+		return writeErr
 	}
 	from, early := Unprefixed(from)
 	err := forward(early)
@@ -29,11 +29,14 @@ func Relay(to, from net.Conn, count func(n int) error) error {
 	} else if err == nil {
 		err = relayStream(from, forward)
 	}
+	if writeErr != nil {
+		return nil, writeErr
+	}
 	if errors.Is(err, io.EOF) {
 		CloseWrite(to)
-		return nil
+		return nil, nil
 	}
-	return err
+	return err, nil
 }
 
 func relaySocket(from *net.TCPConn, forward func([]byte) error) error {
