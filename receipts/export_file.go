@@ -43,6 +43,7 @@ func (v *exportAudit) read(ctx context.Context, export io.Reader) error {
 // readValues reads JSON values, alone or in arrays, counting them from n.
 func (v *exportAudit) readValues(ctx context.Context, export io.Reader, n int) error {
 	in := jsontext.NewDecoder(export, lenient...)
+	other := 0 // the first entry that is not a line: among lines, it could pass for one
 	for ctx.Err() == nil {
 		var value jsontext.Value
 		var err error
@@ -61,7 +62,14 @@ func (v *exportAudit) readValues(ctx context.Context, export io.Reader, n int) e
 		if len(value) == 0 {
 			continue
 		}
+		lines := v.lines
 		found, err := v.value(value, 0)
+		if v.lines == lines && other == 0 {
+			other = n
+		}
+		if err == nil && v.lines > 0 && other > 0 {
+			n, err = other, errors.New("it is not a line of `receipts export`, as others in the file are")
+		}
 		if err != nil {
 			return notVerified(fmt.Errorf("entry %d: %w", n, err))
 		}
@@ -77,7 +85,7 @@ func (v *exportAudit) readValues(ctx context.Context, export io.Reader, n int) e
 // over anything else, and strings are only looked into when there is none.
 func (v *exportAudit) value(value jsontext.Value, wrapping int) (found bool, err error) {
 	c := survey(value)
-	if len(c.tokens) == 0 && c.isLine {
+	if c.hasProof || len(c.tokens) == 0 && c.hasVersion {
 		return true, v.reformattedLine(value)
 	}
 	if len(c.tokens) == 0 && wrapping < maxWrapping {
@@ -112,7 +120,8 @@ type contents struct {
 	tokens  []string // the strings of each member named for TokenField
 	wrapped []string // JSON within strings that mention TokenField
 	strays  []string // tokens under any other name
-	isLine  bool     // it is, or once was, a line of `receipts export`
+	// Either member at the top marks a line of `receipts export`, even a damaged one.
+	hasVersion, hasProof bool
 }
 
 func survey(value jsontext.Value) (c contents) {
@@ -132,7 +141,9 @@ func survey(value jsontext.Value) (c contents) {
 		switch kind, position := in.StackIndex(in.StackDepth()); {
 		case kind == '{' && position%2 == 1:
 			name = text
-			c.isLine = c.isLine || in.StackDepth() == 1 && (name == "v" || name == "proof")
+			if in.StackDepth() == 1 {
+				c.hasVersion, c.hasProof = c.hasVersion || name == "v", c.hasProof || name == "proof"
+			}
 			// OTLP writes a member as {"key": NAME, "value": {"stringValue": TEXT}}.
 			wanted = strings.Contains(name, TokenField) || wanted && (name == "value" || name == "stringValue")
 		case wanted:

@@ -1,9 +1,15 @@
 package receipts
 
 import (
+	"errors"
 	"iter"
 	"net/netip"
+	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -82,4 +88,65 @@ func fill(t testing.TB, l *Log, run string, n int) {
 		}
 	}
 	check(t, l.Flush())
+}
+
+// exported returns the lines that `receipts export` would print.
+func exported(t testing.TB, l *Log, q Query) (all []string) {
+	t.Helper()
+	q.Intents = true
+	for _, p := range collect(t, l.Prove(t.Context(), q)) {
+		all = append(all, string(p.AppendLine(nil)))
+	}
+	return all
+}
+
+func verifyText(t testing.TB, o VerifyOptions, text ...string) (Report, error) {
+	return VerifyExport(t.Context(), strings.NewReader(strings.Join(text, "")), o)
+}
+
+// refused checks that a verification failed, and why.
+func refused(t testing.TB, why string) func(Report, error) {
+	return func(report Report, err error) {
+		t.Helper()
+		if !errors.Is(err, ErrNotVerified) || !strings.Contains(err.Error(), why) {
+			t.Errorf("got %+v and error %v, want a failure that says %q", report, err, why)
+		}
+	}
+}
+
+// verified checks that a verification passed, and what it proved.
+func verified(t testing.TB, records int, complete bool) func(Report, error) {
+	return func(report Report, err error) {
+		t.Helper()
+		if err != nil || report.Records != int64(records) || report.Complete != complete ||
+			strings.Contains(report.Completeness, "unproven") == complete {
+			t.Errorf("got %+v and error %v, want %d records and complete=%t", report, err, records, complete)
+		}
+	}
+}
+
+// A faultyDisk fails the operations that fail selects, before they take effect.
+type faultyDisk struct {
+	fail atomic.Pointer[func(Op) bool]
+}
+
+func (d *faultyDisk) do(op Op, _ string, effect func() error) error {
+	if fail := d.fail.Load(); fail != nil && (*fail)(op) {
+		return syscall.ENOSPC
+	}
+	return effect()
+}
+
+func (d *faultyDisk) failing(ops ...Op) {
+	d.fail.Store(new(func(op Op) bool { return slices.Contains(ops, op) }))
+}
+
+// crash returns a copy of a log's folder as a SIGKILL would leave it now.
+func crash(t testing.TB, l *Log) string {
+	t.Helper()
+	l.store.mu.Lock()
+	defer l.store.mu.Unlock()
+	dir := filepath.Join(t.TempDir(), "log")
+	check(t, os.CopyFS(dir, os.DirFS(l.folder.dir)))
+	return dir
 }

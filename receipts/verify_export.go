@@ -22,10 +22,7 @@ func VerifyExport(ctx context.Context, export io.Reader, o VerifyOptions) (Repor
 	if err != nil {
 		return Report{}, err
 	}
-	v := &exportAudit{audit: a, logs: map[string]*exportedLog{}, notes: map[string]*Checkpoint{}}
-	if a.held != nil {
-		v.log(a.held.Origin).roots[a.held.Size] = a.held.Root
-	}
+	v := newExportAudit(a)
 	if err := v.read(ctx, export); err != nil {
 		return Report{}, err
 	}
@@ -37,9 +34,9 @@ func VerifyExport(ctx context.Context, export io.Reader, o VerifyOptions) (Repor
 // so that it can rebuild the tree at the end.
 type exportAudit struct {
 	*audit
-	logs    map[string]*exportedLog // by origin
-	notes   map[string]*Checkpoint  // those that have verified, as they were spelled
-	skipped int64
+	logs           map[string]*exportedLog // by origin
+	notes          map[string]*Checkpoint  // those that have verified, as they were spelled
+	lines, skipped int64
 
 	// Neighbours share most of a proof. steps holds the last one's, root first.
 	steps    [64]struct{ left, right, parent tlog.Hash }
@@ -63,6 +60,14 @@ type leaf struct {
 	index int64
 	hash  tlog.Hash
 	bare  bool
+}
+
+func newExportAudit(a *audit) *exportAudit {
+	v := &exportAudit{audit: a, logs: map[string]*exportedLog{}, notes: map[string]*Checkpoint{}}
+	if a.held != nil {
+		v.log(a.held.Origin).roots[a.held.Size] = a.held.Root
+	}
+	return v
 }
 
 func (v *exportAudit) log(origin string) *exportedLog {
@@ -111,6 +116,7 @@ func (v *exportAudit) line(line []byte) error {
 	if err != nil {
 		return err
 	}
+	v.lines++
 	v.scratch = append(append(v.scratch[:0], line[:f.proof]...), '}')
 	return v.proved(&f, v.scratch, v.path, c, false)
 }
@@ -132,6 +138,9 @@ func (v *exportAudit) token(text string) error {
 	}
 	if form != formBare {
 		return v.proved(&f, parts[0], parts[1], c, form == formAnchor)
+	}
+	if f.index < 0 {
+		return errNotSigned(&f)
 	}
 	// Nothing that is learned from a bare record counts unless finish proves it.
 	log := v.log(string(parts[1]))
