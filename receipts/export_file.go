@@ -27,7 +27,8 @@ var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.Al
 // read passes each line or token of an export to the audit. It reads the lines
 // of `receipts export` directly, until it meets something else.
 func (v *exportAudit) read(ctx context.Context, export io.Reader) error {
-	in := bufio.NewReaderSize(transform.NewReader(export, unicode.BOMOverride(transform.Nop)), maxLineBytes)
+	text := transform.NewReader(bufio.NewReaderSize(export, 128<<10), unicode.BOMOverride(transform.Nop))
+	in := bufio.NewReaderSize(text, maxLineBytes)
 	for n := 1; ctx.Err() == nil; n++ {
 		line, err := in.ReadSlice('\n')
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {

@@ -116,7 +116,7 @@ func (p *promises) story(t *testing.T, l *Log) {
 		request,
 		func() { _ = l.rollForRetention(Retention{MaxBytes: 1}, time.Now()) },
 		request,
-		func() { _ = l.RotateKey() },
+		func() { _ = l.RotateKey("") },
 		request,
 		func() { _, _ = l.Prune(Retention{MaxBytes: 1}, 2) },
 		request,

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -133,37 +132,36 @@ func (l *Log) Keys() []string {
 	return slices.Clone(l.store.header.Keys)
 }
 
-// RotateKey retires the signing key, and records that. A generated key is
-// replaced by a new one, and a supplied key by what its file holds now. Earlier
-// records stay under the old key, so a verifier needs both.
-func (l *Log) RotateKey() error {
+// RotateKey retires the signing key for the one in keyFile or, with none, for a
+// generated one, and records that. Earlier records stay under the old key, so a
+// verifier needs both.
+func (l *Log) RotateKey(keyFile string) error {
 	if err := l.Flush(); err != nil {
 		return err
 	}
-	if err := l.handOver(); err != nil {
+	if err := l.handOver(keyFile); err != nil {
 		return err
 	}
 	return l.Flush()
 }
 
-func (l *Log) handOver() error {
+func (l *Log) handOver(keyFile string) error {
 	s := &l.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := l.flushLocked(); err != nil {
 		return err
 	}
-	supplied, err := os.Readlink(l.folder.path(keyName))
-	if err != nil {
+	if keyFile == "" {
 		if err := l.folder.installKey(""); err != nil {
 			return err
 		}
 	}
-	if err := l.useKey("", s.header.Origin); err != nil {
+	if err := l.useKey(keyFile, s.header.Origin); err != nil {
 		return err
 	}
 	if !s.rolling {
-		return errors.New("the signing key is supplied as " + supplied + ": put the new key in that file first")
+		return fmt.Errorf("%s holds the key that signs now: put the new key there first", keyFile)
 	}
 	return l.flushLocked()
 }

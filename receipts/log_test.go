@@ -238,7 +238,7 @@ func TestReadersSeeEachRecordWhileWritersRollRotateAndPrune(t *testing.T) {
 					exported(t, l, Query{Run: fmt.Sprint(w)})
 				}
 				if i == each/2 && w == 0 {
-					check(t, l.RotateKey())
+					check(t, l.RotateKey(""))
 				}
 			}
 		})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -171,6 +172,7 @@ func (s *store) add(text []byte, end position) error {
 			if b.add(&f); b.endsAt(tree.size) {
 				err = errors.Join(err, b.put(tx, &s.spare))
 				b.restart(tree.size)
+				runtime.Gosched() // on one core, requests would wait for the whole batch
 			}
 		}
 		if len(b.lines) > 0 {

@@ -18,7 +18,7 @@ func TestARotatedLogVerifiesOnlyWithBothKeys(t *testing.T) {
 	l := newLog(t, Options{})
 	fill(t, l, "", 2)
 	thief := openLog(t, crash(t, l), Options{})
-	check(t, l.RotateKey())
+	check(t, l.RotateKey(""))
 	l = reopen(t, l)
 	fill(t, l, "", 2)
 	keys, lines := l.Keys(), exported(t, l, Query{})
@@ -52,11 +52,11 @@ func TestASuppliedKeyIsRememberedAndRotatesWhenItsFileChanges(t *testing.T) {
 	if l = reopen(t, l); !slices.Equal(l.Keys(), []string{must(loadSigner(keyFile, l.Status().Origin)).public}) {
 		t.Fatalf("keys: %v", l.Keys())
 	}
-	if err := l.RotateKey(); err == nil || !strings.Contains(err.Error(), keyFile) {
+	if err := l.RotateKey(keyFile); err == nil || !strings.Contains(err.Error(), keyFile) {
 		t.Errorf("rotating to the same key gave %v", err)
 	}
 	check(t, elsewhere.installKey(""))
-	check(t, l.RotateKey())
+	check(t, l.RotateKey(keyFile))
 	check(t, elsewhere.installKey(""))
 	l = reopen(t, l)
 	if verified(t, 4, false)(l.Verify(t.Context(), VerifyOptions{})); len(l.Keys()) != 3 {
