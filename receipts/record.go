@@ -156,6 +156,9 @@ type Record struct {
 	ReviewReason string          `json:"review_reason,omitzero"`
 	Review       *ReviewEvidence `json:"review,omitzero"`
 
+	PolicyChange *PolicyChange `json:"policy_change,omitzero"`
+	CAChange     *CAChange     `json:"ca_change,omitzero"`
+
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`
 }

@@ -142,3 +142,20 @@ func (v visibleWriter) Write(p []byte) (int, error) {
 	_, err := io.WriteString(v.w, visible.Block(string(p)))
 	return len(p), err
 }
+
+// counted is "1 run" or "2 runs".
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+// shellWord quotes s, if it must, as one word for a POSIX shell.
+func shellWord(s string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:,@"
+	if s != "" && strings.Trim(s, plain) == "" {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

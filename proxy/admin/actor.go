@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"os"
 	"os/user"
 	"strconv"
 )
@@ -20,6 +21,9 @@ func Actor(ctx context.Context) string {
 	name, _ := ctx.Value(actorKey{}).(string)
 	return name
 }
+
+// Self is the name of the user who runs this process.
+func Self() string { return userName(os.Getuid()) }
 
 func userName(uid int) string {
 	if u, err := user.LookupId(strconv.Itoa(uid)); err == nil {

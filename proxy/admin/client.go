@@ -41,8 +41,12 @@ func (c *Client) call(ctx context.Context, name string, request []byte) (io.Read
 	var answer io.ReadCloser
 	err := c.Config.AwaitTurn(ctx, func() (err error) {
 		answer, err = c.callServer(ctx, name, request)
-		if errors.Is(err, ErrNoServer) && !c.runningOnly {
+		switch {
+		case !errors.Is(err, ErrNoServer):
+		case !c.runningOnly:
 			answer, err = c.callHere(ctx, name, request)
+		case c.Config.Paths.ServerRunning():
+			err = node.ErrBusy
 		}
 		return err
 	})
@@ -85,7 +89,7 @@ func (c *Client) callHere(ctx context.Context, name string, request []byte) (io.
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(WithActor(ctx, userName(os.Getuid())))
+	ctx, cancel := context.WithCancel(WithActor(ctx, Self()))
 	return newSpool(cancel, func(w io.Writer) {
 		writeAnswer(ctx, n, name, request, w)
 		if err := n.Close(); err != nil {

@@ -6,10 +6,21 @@
 package node
 
 import (
+	"context"
+	"errors"
+	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
+
+	"github.com/waybill-proxy/waybill/pinning"
+	"github.com/waybill-proxy/waybill/proxy"
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // Config is what a node is opened with.
@@ -23,30 +34,139 @@ type Config struct {
 // A Node is an open state folder.
 type Node struct {
 	Config
+	Log *receipts.Log
+	// Proxy is nil unless Serving, and so is all that server adds.
+	Proxy *proxy.Server
+	*server
 
-	lock    *os.File
-	serving bool
+	lock *os.File
+	// load reads the policy file once. For a server, that is the one it started on.
+	load func() (*policy.Policy, error)
+	// applied is the policy that was last put in force. Reloads guard it.
+	applied applied
+
+	reviewMu sync.Mutex
+	review   *review.Service
 }
 
-// Open opens the state folder, and creates it on first use. It fails with
-// ErrBusy if another process has it open.
+// Open opens the state folder for a command, and creates it on first use. It
+// fails with ErrBusy if another process has the folder or a server wants it.
+//
+// A broken policy does not stop it, since the log and the halt switch are
+// needed most when something is wrong.
 func Open(c Config) (*Node, error) {
-	if c.Now == nil {
-		c.Now = time.Now
+	if c.Paths.ServerRunning() {
+		return nil, ErrBusy
 	}
-	if err := os.MkdirAll(c.Paths.State, 0o700); err != nil {
-		return nil, err
-	}
-	lock, err := tryLock(c.Paths.In("state.lock"))
+	last, err := readApplied(c.Paths)
 	if err != nil {
 		return nil, err
 	}
-	return &Node{Config: c, lock: lock}, nil
+	if c.Paths.DefaultPolicy && last.Format != 0 {
+		c.Paths.Policy, c.Paths.DefaultPolicy = last.File, false
+	}
+	return open(c, forCommand)
+}
+
+// A purpose is why the state folder is opened.
+type purpose int
+
+const (
+	forCommand purpose = iota
+	forServer
+	forInit
+)
+
+func open(c Config, why purpose) (_ *Node, err error) {
+	if c.Now == nil {
+		c.Now = time.Now
+	}
+	n := &Node{Config: c, load: sync.OnceValues(c.LoadPolicy)}
+	if n.lock, err = c.Paths.lock(stateLock); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = n.lock.Close() // It is only a lock.
+		}
+	}()
+	if n.applied, err = readApplied(c.Paths); err != nil {
+		return nil, err
+	}
+	options := receipts.Options{Now: c.Now}
+	if isNew := n.applied.Format == 0; isNew || why == forServer {
+		p, err := n.load()
+		if err != nil {
+			return nil, err
+		}
+		if options.KeyFile = signingKey(p); isNew {
+			if err := n.create(p, options, why == forInit); err != nil {
+				return nil, err
+			}
+		}
+	}
+	n.Log, err = receipts.Open(c.Paths.Log(), options)
+	if errors.Is(err, receipts.ErrNoLog) {
+		err = problem.Hint(fmt.Errorf("%s: %w", c.Paths.Log(), err), "restore it from a backup; to start afresh, use an empty state folder")
+	}
+	return n, err
 }
 
 // Serving reports whether this is a running server, and not a command that
 // opened the folder for one call.
-func (n *Node) Serving() bool { return n.serving }
+func (n *Node) Serving() bool { return n.server != nil }
+
+// Policy returns the policy in force, or the policy file's if no server runs.
+func (n *Node) Policy() (*policy.Policy, error) {
+	if n.Proxy != nil {
+		return n.Proxy.Policy(), nil
+	}
+	return n.load()
+}
+
+// Review returns the review store, which is opened when it is first needed.
+func (n *Node) Review(ctx context.Context) (_ *review.Service, err error) {
+	n.reviewMu.Lock()
+	defer n.reviewMu.Unlock()
+	if n.review != nil {
+		return n.review, nil
+	}
+	config := review.Config{Path: n.Paths.Review(), Log: n.Log, Node: n.Log.Status().Node, Serving: n.Serving(), Logger: n.Logger, Now: n.Now}
+	if p, err := n.load(); err == nil {
+		config.URL = p.Review.Store
+	} else if n.applied.SharedStore {
+		return nil, err
+	}
+	if n.review, err = review.New(ctx, config); err != nil {
+		return nil, fmt.Errorf("open the review store: %w", err)
+	}
+	return n.review, nil
+}
+
+// CA returns the authority that intercepts TLS.
+func (n *Node) CA() (*pinning.CA, error) {
+	if n.Serving() && n.ca != nil {
+		return n.ca, nil
+	}
+	p, err := n.load()
+	if err != nil {
+		return nil, err
+	}
+	options := pinning.CAOptions{LeafLife: p.CA.LeafLifetime, Now: n.Now}
+	if supplied := p.CA; supplied.Key != nil {
+		options.CertFile, options.KeyFile = supplied.Certificate.Abs, supplied.Key.Abs
+	}
+	ca, err := pinning.LoadCA(n.Paths.State, options)
+	if err != nil && options.KeyFile == "" {
+		err = problem.Hint(err, "restore the CA from a backup, or replace an expired one with `waybill ca rotate`")
+	}
+	return ca, err
+}
 
 // Close lets go of the state folder.
-func (n *Node) Close() error { return n.lock.Close() }
+func (n *Node) Close() (err error) {
+	if n.review != nil {
+		err = n.review.Close()
+	}
+	return errors.Join(err, n.Log.Close(), n.lock.Close())
+}

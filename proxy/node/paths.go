@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/waybill-proxy/waybill/proxy/problem"
 )
@@ -54,3 +55,14 @@ func (p Paths) Log() string { return p.In("log") }
 
 // CACertificate is the certificate that clients trust.
 func (p Paths) CACertificate() string { return p.In("ca.pem") }
+
+// Review is the embedded review store.
+func (p Paths) Review() string { return p.In("review.db") }
+
+// KeptPolicy is the copy of a policy that came into force, by its digest.
+func (p Paths) KeptPolicy(digest string) string {
+	return filepath.Join(p.In("policies"), filepath.Base(strings.TrimPrefix(digest, "sha256:")+".yaml"))
+}
+
+// ServerLog is where a server that `run` started writes its own log.
+func (p Paths) ServerLog() string { return p.In("server.log") }

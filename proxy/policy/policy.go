@@ -44,6 +44,7 @@ type Policy struct {
 	Bindings    []*Binding            `yaml:"bindings,blank"`
 	BodyClasses map[string]*BodyClass `yaml:"body_classes,blank"`
 	Export      []*Sink               `yaml:"export,blank"`
+	Metrics     *Metrics              `yaml:"metrics"`
 
 	// File is where the policy was loaded from, and empty after Parse.
 	File string

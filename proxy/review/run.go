@@ -29,7 +29,8 @@ type Run struct {
 // runs are named by the hash of their token, which is stored nowhere.
 var runs = define[Run]("runs")
 
-func tokenName(token string) string {
+// TokenHash names a run without giving its token away.
+func TokenHash(token string) string {
 	sum := sha256.Sum256([]byte(token))
 	return hex.EncodeToString(sum[:])
 }
@@ -46,7 +47,7 @@ func (r *Run) record(kind receipts.Kind) *receipts.Record {
 func (s *Service) OpenRun(ctx context.Context, caller policy.Caller, lifetime time.Duration) (token string, run Run, err error) {
 	token = "wb" + strings.ToLower(rand.Text())
 	caller.RunID = cmp.Or(caller.RunID, newID("run"))
-	name := tokenName(token)
+	name := TokenHash(token)
 	err = s.update(ctx, nil, func(t *tx) error {
 		run = Run{Caller: caller, OpenedAt: t.now, ExpiresAt: t.now.Add(cmp.Or(lifetime, DefaultRunLifetime))}
 		runs.put(t, name, &run)
@@ -64,7 +65,7 @@ func (s *Service) OpenRun(ctx context.Context, caller policy.Caller, lifetime ti
 // Run returns the caller that token stands for, which must not be changed.
 // Only a token that this node has not heard of makes it read a shared store.
 func (s *Service) Run(ctx context.Context, token string) (*policy.Caller, error) {
-	name := tokenName(token)
+	name := TokenHash(token)
 	run := s.rememberedRun(name)
 	if run == nil && s.store.Shared() {
 		var err error
@@ -101,7 +102,12 @@ func (s *Service) Runs() []Run {
 
 // EndRun ends the run that token stands for, if it is open.
 func (s *Service) EndRun(ctx context.Context, token string) error {
-	_, err := s.endRuns(ctx, func(*tx) []string { return []string{tokenName(token)} })
+	return s.EndRunByHash(ctx, TokenHash(token))
+}
+
+// EndRunByHash is EndRun for one who has only the TokenHash.
+func (s *Service) EndRunByHash(ctx context.Context, hash string) error {
+	_, err := s.endRuns(ctx, func(*tx) []string { return []string{hash} })
 	return err
 }
 

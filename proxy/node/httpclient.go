@@ -1,0 +1,38 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// HTTPClient returns a client for one of Waybill's own services, such as an
+// OIDC issuer. It needs no binding, follows no redirect, ignores proxy
+// variables, and uses the DNS and the trust of the policy now in force.
+func (n *Node) HTTPClient() *http.Client {
+	names := n.Proxy.Resolver()
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		host, port, err := net.SplitHostPort(address)
+		if err != nil {
+			return nil, err
+		}
+		answer, err := names.Resolve(ctx, strings.ToLower(host), 0)
+		for _, addr := range answer.Addrs {
+			conn, dialErr := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(ctx, network, net.JoinHostPort(addr.String(), port))
+			if dialErr == nil {
+				return conn, nil
+			}
+			err = errors.Join(err, dialErr)
+		}
+		return nil, err
+	}
+	return &http.Client{
+		Timeout:       15 * time.Second,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport:     &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: n.Proxy.Policy().Roots}, IdleConnTimeout: time.Minute},
+	}
+}

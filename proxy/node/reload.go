@@ -1,0 +1,173 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/resolver"
+)
+
+// A Preparer gets a service ready for the next policy, or refuses it. It
+// changes nothing: apply, which may be nil, is called if every one agreed,
+// once the policy is in force.
+type Preparer func(next *policy.Policy) (apply func(), err error)
+
+// OnReload has prepare take part in each reload.
+func (n *Node) OnReload(prepare Preparer) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.preparers = append(n.preparers, prepare)
+}
+
+// Fixed makes a reload refuse a change to a key that is read only at start-up.
+func (n *Node) Fixed(key string, value func(*policy.Policy) string) {
+	n.OnReload(func(next *policy.Policy) (func(), error) {
+		if value(next) == value(n.Proxy.Policy()) {
+			return nil, nil
+		}
+		return nil, problem.Hint(problem.Usagef("`%s` has changed, and is read only at start-up", key), "restart the server, or change it back")
+	})
+}
+
+// Reason says why a policy is being put in force.
+type Reason struct {
+	Trigger receipts.Trigger
+	Actor   string
+	// AllowRollback lets a binding change without a higher binding_version.
+	AllowRollback bool
+}
+
+// Reloaded describes a policy that has come into force.
+type Reloaded struct {
+	PolicyVersion string                 `json:"policy_version,omitzero"`
+	PolicyDigest  string                 `json:"policy_digest"`
+	Change        *receipts.PolicyChange `json:"policy_change"`
+	Warnings      []string               `json:"warnings,omitempty"`
+}
+
+// Reload reads the policy file again, and returns once all of it is in force.
+// After an error, none of it is.
+func (n *Node) Reload(why Reason) (Reloaded, error) {
+	n.reloading.Lock()
+	defer n.reloading.Unlock()
+	result, err := n.reload(why)
+	n.reloadFailed.Store(err != nil)
+	if err != nil {
+		err = fmt.Errorf("%w\nThe policy in force is unchanged", err)
+		n.Logger.Error().Str("hint", problem.From(err).Hint).Msg(err.Error())
+	}
+	return result, err
+}
+
+func (n *Node) reload(why Reason) (Reloaded, error) {
+	if n.running.Err() != nil {
+		return Reloaded{}, errors.New("the server is stopping")
+	}
+	next, err := loadPolicy(n.Paths.Policy)
+	if err != nil {
+		return Reloaded{}, err
+	}
+	change, err := n.compare(next, why)
+	if err != nil {
+		return Reloaded{}, err
+	}
+	n.mu.Lock()
+	preparers := slices.Clone(n.preparers)
+	n.mu.Unlock()
+	var appliers []func()
+	for _, prepare := range preparers {
+		apply, err := prepare(next)
+		if err != nil {
+			return Reloaded{}, err
+		}
+		if apply != nil {
+			appliers = append(appliers, apply)
+		}
+	}
+	// The proxy can refuse only its resolver, and must not once the change is on record.
+	if _, err := n.newResolver(next); err != nil {
+		return Reloaded{}, err
+	}
+	if err := n.ca.Reload(); err != nil {
+		return Reloaded{}, err
+	}
+	if err := n.commit(change); err != nil {
+		return Reloaded{}, err
+	}
+	if err := n.Proxy.Reload(next); err != nil {
+		n.Fail(err)
+		return Reloaded{}, err
+	}
+	for _, apply := range appliers {
+		apply()
+	}
+	return Reloaded{next.Version, next.Digest, change.record, n.announce(next)}, nil
+}
+
+func (n *Node) newResolver(p *policy.Policy) (*resolver.Resolver, error) {
+	return resolver.New(resolver.Config{Servers: p.DNS.Servers, Static: p.DNS.Hosts, Roots: p.Roots, Now: n.Now})
+}
+
+// announce tells the review store and the operator of the policy in force, and returns its warnings.
+func (n *Node) announce(p *policy.Policy) []string {
+	n.review.SetPendingLimit(p.Limits.PendingReviews)
+	n.review.Publish(review.Profile{PolicyVersion: p.Version, PolicyDigest: p.Digest})
+	n.Logger.Info().Str("digest", p.Digest).Int("bindings", len(p.Bindings)).Msg("policy in force")
+	warnings := n.ca.Warnings()
+	for _, warning := range p.Warnings(n.Now()) {
+		warnings = append(warnings, warning.Error())
+	}
+	for _, warning := range warnings {
+		n.Logger.Warn().Msg(warning)
+	}
+	return warnings
+}
+
+// watchPolicy reloads once the policy file, or a secret that it names, has
+// changed and then stayed the same for one interval, so that it is whole. It
+// looks through symbolic links, which is how a ConfigMap changes.
+func (n *Node) watchPolicy(ctx context.Context) {
+	const interval = 250 * time.Millisecond
+	look := func() (files []os.FileInfo) {
+		for _, path := range append([]string{n.Paths.Policy}, n.Proxy.Policy().SecretFiles...) {
+			info, _ := os.Stat(path) // A missing file is nil.
+			files = append(files, info)
+		}
+		return files
+	}
+	same := func(a, b os.FileInfo) bool {
+		if a == nil || b == nil {
+			return a == b
+		}
+		return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
+	}
+	seen := look()
+	pending := !n.PolicyFileInForce()
+	for tick := time.Tick(interval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+		}
+		if now := look(); !slices.EqualFunc(now, seen, same) {
+			seen, pending = now, true
+		} else if pending {
+			_, _ = n.Reload(Reason{Trigger: receipts.TriggerWatch}) // Reload logs its error.
+			pending = false
+		}
+	}
+}
+
+// PolicyFileInForce reports whether the policy file is as it was when last applied.
+func (n *Node) PolicyFileInForce() bool {
+	text, err := os.ReadFile(n.Paths.Policy)
+	return err == nil && slices.Equal(text, n.Proxy.Policy().Source)
+}
