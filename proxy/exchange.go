@@ -191,10 +191,10 @@ func (x *exchange) release() {
 	if again {
 		return
 	}
-	x.cancel(errReleased)
 	for _, f := range x.cleanup {
 		f()
 	}
+	x.cancel(errReleased)
 	if x.response != nil {
 		_ = x.response.Close()
 	}

@@ -145,11 +145,28 @@ func (x *exchange) runPart(ctx context.Context, run chain.Next) (*http.Response,
 		refusal := x.cause(err)
 		x.conclude(refusal)
 		x.release()
+		x.explainToParent()
 		return nil, refusal
 	}
 	x.Record.Status = resp.StatusCode
 	resp.Body = &partBody{ReadCloser: resp.Body, x: x}
 	return resp, nil
+}
+
+// explainToParent gives a call what stopped its contract check, such as the key
+// or the redirect that was met, since the call is stopped for the same reason.
+func (x *exchange) explainToParent() {
+	from, to := x.Record, x.parent.Record
+	if from.Purpose != receipts.PurposeContractCheck {
+		return
+	}
+	if x.parent.facts.Resolved == nil {
+		x.parent.facts = x.facts
+	}
+	if from.RedirectStatus != 0 {
+		to.RedirectsObserved, to.RedirectStatus = from.RedirectsObserved, from.RedirectStatus
+		to.ProposedHost, to.ProposedOrigin, to.ProposedPath = from.ProposedHost, from.ProposedOrigin, from.ProposedPath
+	}
 }
 
 // A partBody ends its exchange when it is closed.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -42,6 +43,9 @@ func (x *exchange) send() (*http.Response, error) {
 }
 
 func (x *exchange) attempt(again bool) (*http.Response, error) {
+	if len(x.Confirm) > 0 {
+		x.Departed = time.Now()
+	}
 	if x.conn == nil {
 		want := x.want()
 		want.Fresh = again

@@ -42,7 +42,6 @@ type Deployment struct {
 
 // Effects are what one tool can cause.
 type Effects struct {
-	Class      string   `json:"class,omitzero"`
 	MayTrigger []string `json:"may_trigger"`
 }
 

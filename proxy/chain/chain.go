@@ -14,6 +14,7 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -50,6 +51,10 @@ type Exchange struct {
 	// too if it is a tools/call. Both are nil in a plain Fork.
 	RPC  *RPC
 	Call *Call
+
+	// Departed is when the request last set out for the network, by the
+	// monotonic clock: what began later is no older than its own waiting.
+	Departed time.Time
 
 	// Confirm runs in order once the peer is verified and the intent is
 	// durable. It runs again if an unused connection has to be replaced.

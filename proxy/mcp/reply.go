@@ -144,33 +144,50 @@ func (r *Reply) Next() (Event, error) {
 // ReadResult reads resp as far as the response to the request with this id,
 // passing over notifications, and closes it. Its errors are the body's own, or
 // wrap ErrNoResult, ErrUnreadable or ErrTooLarge.
-func ReadResult(resp *http.Response, id jsontext.Value, limits Limits) (Result, error) {
+func ReadResult(resp *http.Response, id jsontext.Value, limits Limits) (result Result, err error) {
 	defer resp.Body.Close()
+	err = ReadMessages(resp, limits, func(data []byte) (found bool, err error) {
+		result, found, err = ResultIn(data, id)
+		return found, err
+	})
+	return result, err
+}
+
+// ReadMessages gives each message of resp to read, until that is done or fails.
+func ReadMessages(resp *http.Response, limits Limits, read func(data []byte) (done bool, err error)) error {
 	reply, err := NewReply(resp, limits)
 	if err != nil {
-		return Result{}, err
+		return err
 	}
 	defer reply.budget.reset()
-	for {
-		event, err := reply.Next()
-		if errors.Is(err, io.EOF) {
-			return Result{}, fmt.Errorf("%w (status %d)", ErrNoResult, resp.StatusCode)
-		} else if err != nil {
-			return Result{}, err
-		}
-		if len(event.Data) == 0 {
-			continue
-		}
-		m, err := ParseServer(event.Data)
-		switch {
-		case err != nil:
-			return Result{}, fmt.Errorf("%w (status %d): %w", ErrUnreadable, resp.StatusCode, err)
-		case m.Answers(id):
-			return m.AsResult(), nil
-		case m.Method != "" && m.ID != nil:
-			return Result{}, fmt.Errorf("%w: it asks for %.64q first, which nobody is there to answer", ErrNoResult, m.Method)
+	for done := false; !done && err == nil; {
+		var event Event
+		switch event, err = reply.Next(); {
+		case errors.Is(err, io.EOF):
+			err = ErrNoResult
+		case err == nil && len(event.Data) > 0 && event.IsMessage():
+			done, err = read(event.Data)
 		}
 	}
+	if err != nil && resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("status %d: %w", resp.StatusCode, err)
+	}
+	return err
+}
+
+// ResultIn returns the result in a server's message, if that is the response to
+// id. It is for Waybill's own requests, so a question from the server is an error.
+func ResultIn(data []byte, id jsontext.Value) (_ Result, found bool, _ error) {
+	m, err := ParseServer(data)
+	switch {
+	case err != nil:
+		return Result{}, false, fmt.Errorf("%w: %w", ErrUnreadable, err)
+	case m.Answers(id):
+		return m.AsResult(), true, nil
+	case m.Method != "" && m.ID != nil:
+		return Result{}, false, fmt.Errorf("%w: it asks for %.64q first, which nobody is there to answer", ErrNoResult, m.Method)
+	}
+	return Result{}, false, nil
 }
 
 // JSONResponse wraps a message in an HTTP response.

@@ -19,6 +19,9 @@ type Event struct {
 	Data []byte
 }
 
+// IsMessage reports whether the event is of the type that carries JSON-RPC.
+func (e Event) IsMessage() bool { return e.Type == "" || e.Type == "message" }
+
 // Append writes the event with plain line feeds, so that every client splits
 // it where Waybill did.
 func (e Event) Append(out []byte) []byte {

@@ -29,9 +29,10 @@ type Tool struct {
 	SchemaDigest string
 	// ShapeDigest is the digest of the contract without titles and descriptions.
 	ShapeDigest string
-	// ReadOnlyHint and DestructiveHint are what the server says of the tool.
-	// They are a proposal to a reviewer, and grant nothing.
-	ReadOnlyHint, DestructiveHint bool
+	// ReadOnlyHint is a proposal to a reviewer, and grants nothing.
+	ReadOnlyHint bool
+	// TaskSupport is optional, required or forbidden, if the server says.
+	TaskSupport string
 
 	headers []paramHeader
 }
@@ -55,9 +56,10 @@ func ParseTool(definition jsontext.Value) (*Tool, error) {
 	if schema := members.Get("inputSchema"); schema.Kind() == '{' {
 		t.InputSchema = schema.Clone()
 	}
-	annotations := members.Object("annotations")
-	t.ReadOnlyHint = annotations.Get("readOnlyHint").Kind() == 't'
-	t.DestructiveHint = !t.ReadOnlyHint && annotations.Get("destructiveHint").Kind() != 'f'
+	t.ReadOnlyHint = members.Object("annotations").Get("readOnlyHint").Kind() == 't'
+	if support := members.Object("execution").Text("taskSupport"); slices.Contains([]string{"optional", "required", "forbidden"}, support) {
+		t.TaskSupport = support
+	}
 	t.headers = paramHeaders(members.Object("inputSchema"), nil)
 	return t, nil
 }

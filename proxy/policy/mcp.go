@@ -67,6 +67,9 @@ func (m *MCP) validate(*loader) error {
 	return nil
 }
 
+// Wildcard reports whether the binding covers many hosts, each a server of its own.
+func (b *Binding) Wildcard() bool { return strings.HasPrefix(b.Host, everything) }
+
 // AllowsPrompt reports whether the named prompt may be used.
 func (m *MCP) AllowsPrompt(name string) bool {
 	return slices.Contains(m.Prompts, name) || slices.Contains(m.Prompts, everything)

@@ -138,11 +138,10 @@ func (x manifestIndex) set(id string, m *Manifest) {
 // neither revoked nor replaced, expired ones too, newest first. With no tool it
 // returns them for all of the server's tools. They must not be changed.
 func (s *Service) Manifests(caller *policy.Caller, server, tool string) []*Manifest {
-	who := IssuedFor{caller.Principal, caller.Tenant, caller.RunID, caller.TaskID}
 	var found []*Manifest
 	collect := func(list []*Manifest) {
 		for _, m := range list {
-			if g := s.grants[m.ID]; g != nil && g.Revoked == nil && g.Replaced == "" && m.IssuedFor.covers(who) {
+			if g := s.grants[m.ID]; g != nil && g.Revoked == nil && g.Replaced == "" && m.Covers(caller) {
 				found = append(found, m)
 			}
 		}
@@ -255,12 +254,18 @@ func (m *Manifest) record(by Act, verdict receipts.Verdict) *receipts.Record {
 		Server: m.Server.Name, Tool: m.Method.Name, PolicyVersion: m.Policy.Version,
 		Review: &receipts.ReviewEvidence{
 			ID: m.ReviewID, Verdict: verdict, ManifestID: m.ID, ValidUntil: m.ExpiresAt,
-			EffectClass: string(m.Effects.Class), Capability: m.capability(),
+			EffectClass: string(m.Effects.Class), Capability: m.Capability(),
 		},
 	}
 }
 
-func (m *Manifest) capability() receipts.Capability {
+// Covers reports whether m was issued for caller.
+func (m *Manifest) Covers(caller *policy.Caller) bool {
+	return m.IssuedFor.covers(IssuedFor{caller.Principal, caller.Tenant, caller.RunID, caller.TaskID})
+}
+
+// Capability is what m binds, as evidence.
+func (m *Manifest) Capability() receipts.Capability {
 	return receipts.Capability{
 		ServerIdentity: m.Server.Identity, ServerVersion: m.Server.Version, SchemaDigest: m.Method.SchemaDigest,
 		ImplementationDigest: m.Method.ImplementationDigest, PolicyVersion: m.Policy.Version,

@@ -133,7 +133,7 @@ func (r *Review) record(kind receipts.Kind, verdict receipts.Verdict, by Act) *r
 	switch {
 	case r.Contract != nil:
 		m := &r.Contract.Proposed
-		record.Review.Capability, record.Review.OldManifestID = m.capability(), r.Contract.OldManifestID
+		record.Review.Capability, record.Review.OldManifestID = m.Capability(), r.Contract.OldManifestID
 		record.Review.EffectClass, record.PolicyVersion = string(m.Effects.Class), m.Policy.Version
 	case r.Call != nil:
 		record.Review.CanonicalDigest, record.Review.Effect = r.Call.CanonicalDigest, new(r.Call.Effect)

@@ -206,7 +206,7 @@ func (s *stream) check(event mcp.Event) (mcp.Event, error) {
 	case err == nil:
 		event.Data, err = s.pass(s.ctx, m)
 		return event, err
-	case event.Type != "" && event.Type != "message":
+	case !event.IsMessage():
 		// A keep-alive of the server's own making. Its data is for nobody.
 		event.Data = nil
 		return event, nil
