@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
@@ -98,7 +100,7 @@ func denied(r *receipts.Record) bool { return r.BoundaryResult == receipts.Bound
 
 func (e *editor) bind(o policy.Origin, r *receipts.Record) (*Edit, error) {
 	if bound := e.policy.BindingsAt(o.Host, o.Port); len(bound) > 0 {
-		if bound[0].Scheme == o.Scheme || r.Method == "CONNECT" || r.Method == "" {
+		if bound[0].Scheme == o.Scheme || r.Method == http.MethodConnect || r.Method == "" {
 			return nil, ErrCovered
 		}
 		return nil, fmt.Errorf("%s is bound as %s on line %d, and a host and port have one scheme", o.Authority(), bound[0].Scheme, bound[0].Line())
@@ -107,7 +109,7 @@ func (e *editor) bind(o policy.Origin, r *receipts.Record) (*Edit, error) {
 	if err != nil {
 		return nil, err
 	}
-	if o.Scheme != policy.TCP && r.Method != "" && r.Method != "CONNECT" {
+	if o.Scheme != policy.TCP && nameable(r.Method) && r.Method != http.MethodConnect {
 		d.Methods = []string{r.Method}
 	}
 	e.add(d)
@@ -147,11 +149,10 @@ func rangesFor(addrs []netip.Addr) (ranges []string, err error) {
 }
 
 func (e *editor) allowMethod(b *policy.Binding, method string) (string, error) {
-	var m policy.Method
-	if err := m.UnmarshalText([]byte(method)); err != nil || string(m) != method {
+	if !nameable(method) {
 		return "", fmt.Errorf("a policy cannot name the method %q, because its methods are upper case", method)
 	}
-	if len(b.Methods) == 0 || slices.Contains(b.Methods, m) {
+	if len(b.Methods) == 0 || slices.Contains(b.Methods, policy.Method(method)) {
 		return "", ErrCovered
 	}
 	e.extend(e.open(b), "methods", scalars(b.Methods), []string{scalar(method)})
@@ -222,23 +223,29 @@ func (e *editor) allowRedirect(b *policy.Binding, from policy.Origin, proposed, 
 	if to != from {
 		rule.Origin = to
 	}
-	if b.AllowsRedirect(from, to, path) {
-		return "", ErrCovered
+	var steps []string
+	if !b.AllowsRedirect(from, to, path) {
+		old, item := scalars(b.Redirects.Allow), scalar(rule.String())
+		if _, section := lookup(e.open(b), "redirects"); section != nil && section.Kind == yaml.MappingNode {
+			e.extend(section, "allow", old, []string{item})
+		} else {
+			e.set(e.open(b), "redirects", redirectsValue(append(old, item), b.Redirects.MaxHops))
+		}
+		steps = append(steps, fmt.Sprintf("let %s redirect to %s", b.Name(), rule))
 	}
-	old, item := scalars(b.Redirects.Allow), scalar(rule.String())
-	if _, section := lookup(e.open(b), "redirects"); section != nil && section.Kind == yaml.MappingNode {
-		e.extend(section, "allow", old, []string{item})
-	} else {
-		e.set(e.open(b), "redirects", redirectsValue(append(old, item), b.Redirects.MaxHops))
+	if len(e.policy.BindingsAt(to.Host, to.Port)) == 0 {
+		d, step, err := e.draftFor(to, nil)
+		if err != nil {
+			return "", err
+		}
+		if rule.Path != "/" {
+			d.Paths = []string{string(rule.Path)}
+		}
+		e.add(d)
+		steps = append(steps, step)
 	}
-	summary := fmt.Sprintf("let %s redirect to %s", b.Name(), rule)
-	if len(e.policy.BindingsAt(to.Host, to.Port)) > 0 {
-		return summary, nil
+	if len(steps) == 0 {
+		return "", fmt.Errorf("%w redirect; if it is still denied, the binding of %s is the cause", ErrCovered, to)
 	}
-	d, bound, err := e.draftFor(to, nil)
-	if rule.Path != "/" {
-		d.Paths = []string{string(rule.Path)}
-	}
-	e.add(d)
-	return summary + ", and " + bound, err
+	return strings.Join(steps, ", and "), nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"strings"
 
@@ -100,4 +101,12 @@ func (b *Binding) AllowsRedirect(from, to Origin, target string) bool {
 // caller can be sent to bound origins too, which Caller.Learning tells.
 func (p *Policy) RedirectTarget(o Origin) bool {
 	return p.redirectTargets.find(o.Host, o.Port) || p.sites.find(o.Host, o.Port) == nil
+}
+
+// MethodAfterRedirect is the method with which clients follow a redirect.
+func MethodAfterRedirect(method string, status int) string {
+	if status == http.StatusSeeOther && method != http.MethodHead || status <= http.StatusFound && method == http.MethodPost {
+		return http.MethodGet
+	}
+	return method
 }
