@@ -6,9 +6,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// KindExecutionLease records what a worker behind a server was told when it
-// asked whether it might commit, and what it reported afterwards.
-const KindExecutionLease Kind = "execution_lease"
+// The kinds of record that a worker behind a server causes.
+const (
+	// KindExecutionLease is what a worker was told when it asked whether it might commit.
+	KindExecutionLease Kind = "execution_lease"
+	// KindExecutionReport is what it said afterwards.
+	KindExecutionReport Kind = "execution_report"
+)
 
 // The requests that Waybill makes while it governs a call.
 const (

@@ -159,6 +159,9 @@ type Record struct {
 	PolicyChange *PolicyChange `json:"policy_change,omitzero"`
 	CAChange     *CAChange     `json:"ca_change,omitzero"`
 
+	// Worker is the one that asked for an execution lease, or reported on it.
+	Worker string `json:"worker,omitzero"`
+
 	// Plugins holds the evidence of plugins that are not built in, by name.
 	Plugins map[string]jsontext.Value `json:"plugins,omitzero"`
 }

@@ -23,7 +23,7 @@ var (
 	ApprovalSpent     = Refusal(FreshApprovalRequired, "approval_spent")
 	PolicyChanged     = Refusal(FreshApprovalRequired, "policy_changed")
 	TenantChanged     = Refusal(FreshApprovalRequired, "tenant_changed")
-	ApprovalRejected  = Refusal(DispatchBlocked, "approval_rejected")
+	ApprovalRejected  = Refusal(FreshApprovalRequired, "approval_rejected")
 	QueueTimeout      = Refusal(DispatchBlocked, "queue_timeout")
 )
 

@@ -122,7 +122,7 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 	if err != nil {
 		return err
 	}
-	plugins, err := n.plugins(reviews)
+	plugins, err := n.plugins(ctx, reviews)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 	if err := n.watchLeases(); err != nil {
 		return err
 	}
-	for _, service := range append([]Service{operations, listenTLS}, o.Services...) {
+	for _, service := range append([]Service{operations, listenTLS, serveWorkers}, o.Services...) {
 		if err := service(n); err != nil {
 			return err
 		}

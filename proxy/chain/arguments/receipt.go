@@ -2,6 +2,7 @@ package arguments
 
 import (
 	"maps"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -77,8 +78,8 @@ func RecordDispatch(record *receipts.Record, dispatched bool) {
 }
 
 // Origin tells what the caller gave for a field, and the last step that shaped it.
-func Origin(r *chain.Canonical, field string) (input jsontext.Value, source receipts.Action) {
-	input, source = jsontext.Value("null"), receipts.Omitted
+func Origin(r *chain.Canonical, field string) (jsontext.Value, string) {
+	input, source := jsontext.Value("null"), receipts.Omitted
 	for _, step := range r.Steps {
 		if about := step.Field == field || isDefault(step) && within(field, step.Field); !about || step.Action == receipts.Omitted {
 			continue
@@ -92,5 +93,5 @@ func Origin(r *chain.Canonical, field string) (input jsontext.Value, source rece
 			break
 		}
 	}
-	return brief(input), source
+	return brief(input), strings.TrimPrefix(string(source), "applied_")
 }

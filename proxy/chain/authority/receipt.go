@@ -1,0 +1,125 @@
+package authority
+
+import (
+	"maps"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/proxy/chain/arguments"
+	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// maxListedRecords is the most bytes of committed records that a denial lists.
+const maxListedRecords = 64 << 10
+
+// judge completes e for a check that ended with refusal, which is nil if it
+// passed. left says that the request was past the check when it was stopped.
+func judge(e *receipts.ExecutionAuthority, refusal *denial.Error, left bool) *receipts.ExecutionAuthority {
+	if e.Outcome = receipts.AuthorityAllowed; refusal == nil {
+		return e
+	}
+	failed := refusal.Decision == receipts.DispatchAllowed
+	if e.Reason = refusal.Reason; !left && !failed {
+		e.Outcome = receipts.AuthorityBlocked
+	}
+	e.RetryAllowed = !left && (failed || refusal.Cause == denial.QueueTimeout || refusal.Cause == denial.ClientLeft)
+	switch refusal.Decision {
+	case denial.FreshApprovalRequired, denial.NewApprovalRequired, denial.BoundaryMismatch, denial.DigestMismatch, denial.DenyContractDrift:
+		e.ReapprovalRequired = true
+	default:
+		e.ReapprovalRequired = refusal.Cause == denial.BindingChanged && e.ApprovalID != ""
+	}
+	return e
+}
+
+func (c *call) verdict(operationID string, committed *bool) *receipts.ExecutionAuthority {
+	return &receipts.ExecutionAuthority{
+		OperationID: operationID, EffectHash: c.effectHash, Principal: c.scope.Principal, Tenant: c.scope.Tenant,
+		ApprovalID: c.approval.ID, ValidUntil: c.approval.ValidUntil, PolicyVersionChecked: c.x.Policy.Version,
+		CheckedAt: c.checkedAt(), EffectCommitted: committed,
+	}
+}
+
+// checkedAt is when the last leg got its leave to send, or now if none has it.
+func (c *call) checkedAt() time.Time {
+	if c.leasedAt.IsZero() {
+		return c.review.Now()
+	}
+	return c.leasedAt
+}
+
+// describe puts the operation and its authority in the call's record.
+func (c *call) describe(refusal *denial.Error, committed *bool) {
+	r := c.x.Record
+	if c.op.ID != "" {
+		r.OperationIdentity = &receipts.OperationIdentity{OperationID: c.op.ID, IntendedEffectHash: c.effectHash, DuplicateStatus: c.status}
+	}
+	r.ExecutionAuthority = judge(c.verdict(c.op.ID, committed), refusal, c.x.Written() || c.op.State == review.Unknown && c.sent)
+}
+
+// describeChunk does the same for a chunk, which is an operation in its own right to the server.
+func (l *leg) describeChunk(offset int, refusal *denial.Error) {
+	r, written := l.exchange.Record, l.exchange.Written()
+	r.OperationIdentity = &receipts.OperationIdentity{
+		OperationID: l.chunk, IntendedEffectHash: l.effectHash, DuplicateStatus: receipts.FirstExecution, ParentOperationID: l.op.ID,
+	}
+	effect, progress := l.effect, &receipts.BatchProgress{Offset: offset}
+	if refusal != nil && !written {
+		effect = new(false)
+	}
+	switch {
+	case l.op.Committed > offset:
+		progress.Committed = l.size
+	case effect == nil:
+		progress.Unknown = l.size
+	default:
+		progress.Remaining = l.size
+	}
+	r.ExecutionAuthority = judge(l.verdict(l.chunk, effect), refusal, written)
+	r.ExecutionAuthority.Batch = progress
+}
+
+// close writes the call's verdict in its receipt, and in the denial if there is one.
+func (c *call) close(refusal *denial.Error) {
+	if c.effectHash == "" {
+		return
+	}
+	r, committed := c.x.Record, c.committed
+	arguments.RecordDispatch(r, c.sent)
+	if c.op.Committed > 0 && committed != nil {
+		committed = new(true)
+	}
+	c.describe(refusal, committed)
+	if c.chunked() {
+		progress := &receipts.BatchProgress{Committed: c.op.Committed}
+		if c.op.State == review.Unknown || c.op.State == review.Sending {
+			progress.Unknown = c.op.InFlight
+		}
+		progress.Remaining = c.count - progress.Committed - progress.Unknown
+		if r.ExecutionAuthority.Batch = progress; c.sent && c.op.State == review.Unknown {
+			r.Outcome = receipts.Unknown
+		}
+	}
+	if refusal == nil || c.op.ID == "" && c.approval.ID == "" {
+		return
+	}
+	refusal.Fields = maps.Clone(refusal.Fields)
+	tell(refusal, *r.ExecutionAuthority)
+	if c.chunked() && c.op.Committed > 0 {
+		if listed := mcp.Array(c.records[:min(c.op.Committed, c.count)]); len(listed) <= maxListedRecords {
+			denial.With(refusal, struct {
+				Committed jsontext.Value `json:"committed"`
+			}{listed})
+		}
+	}
+}
+
+// tell adds a verdict's fields to a denial, which has its own reason.
+func tell(refusal *denial.Error, verdict receipts.ExecutionAuthority) {
+	verdict.Reason = ""
+	denial.With(refusal, verdict)
+}

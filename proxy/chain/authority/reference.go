@@ -1,0 +1,55 @@
+package authority
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/review"
+)
+
+// A reference tells the lease API which dispatch a worker's job came from, and
+// on what terms it left. It names authority and carries none.
+type reference struct {
+	Scope     review.Scope     `json:"scope"`
+	Operation string           `json:"operation"`
+	Authority review.Authority `json:"authority"`
+	// Chunk is a chunk's own operation id, and Part its offset in the batch.
+	Chunk           string        `json:"chunk,omitzero"`
+	Part            int           `json:"part,omitzero"`
+	ArgumentsDigest string        `json:"arguments"`
+	PolicyVersion   string        `json:"policy_version,omitzero"`
+	BindingVersion  int           `json:"binding_version,omitzero"`
+	Origin          policy.Origin `json:"origin"`
+	Path            string        `json:"path"`
+}
+
+const referenceFormat = "wb1."
+
+// A signer holds the key that every node of a fleet shares.
+type signer []byte
+
+func (key signer) seal(body string) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(body))
+	return body + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
+}
+
+func (key signer) sign(r *reference) (string, error) {
+	claims, err := json.Marshal(r)
+	return key.seal(referenceFormat + base64.RawURLEncoding.EncodeToString(claims)), err
+}
+
+func (key signer) open(token string) (r reference, ok bool) {
+	body := token[:max(strings.LastIndexByte(token, '.'), 0)]
+	encoded, ok := strings.CutPrefix(body, referenceFormat)
+	if !ok || !hmac.Equal([]byte(key.seal(body)), []byte(token)) {
+		return r, false
+	}
+	claims, err := base64.RawURLEncoding.DecodeString(encoded)
+	return r, err == nil && json.Unmarshal(claims, &r) == nil
+}
