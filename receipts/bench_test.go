@@ -119,10 +119,7 @@ func BenchmarkLargeLog(b *testing.B) {
 	defer file.Close()
 	export := func(w io.Writer) {
 		out := bufio.NewWriter(w)
-		for p, err := range l.Prove(b.Context(), Query{Intents: true, From: int64(*scale - exportedRecords)}) {
-			check(b, err)
-			must(out.Write(p.AppendLine(out.AvailableBuffer())))
-		}
+		check(b, WriteLines(out, l.Prove(b.Context(), Query{Intents: true, From: int64(*scale - exportedRecords)})))
 		check(b, out.Flush())
 	}
 	b.Run("export", func(b *testing.B) {

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/base64"
 	"errors"
+	"io"
+	"iter"
 	"strings"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -53,6 +55,21 @@ func (p Proven) AppendLine(dst []byte) []byte {
 	dst = append(append(dst, p.JSON[:len(p.JSON)-1]...), linePath...)
 	dst = append(lineEncoding.AppendEncode(dst, pathBytes(p.Path)), lineCheckpoint...)
 	return append(appendQuoted(dst, p.Checkpoint.Note), lineEnd+"\n"...)
+}
+
+// WriteLines writes each record as a line that verifies alone.
+func WriteLines(w io.Writer, records iter.Seq2[Proven, error]) error {
+	var line []byte
+	for p, err := range records {
+		if err == nil {
+			line = p.AppendLine(line[:0])
+			_, err = w.Write(line)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // splitProof returns the parts of the proof that ends a line, still encoded.

@@ -54,7 +54,10 @@ func (f folder) claimEmpty() (*os.File, error) {
 		return lock, nil
 	}
 	lock.Close()
-	return nil, cmp.Or(err, fmt.Errorf("%s already holds a receipt log: %w", f.dir, fs.ErrExist))
+	if err == nil || errors.Is(err, ErrDamaged) {
+		err = fmt.Errorf("%s holds a receipt log: %w", f.dir, fs.ErrExist)
+	}
+	return nil, err
 }
 
 // furnish writes all that a log needs beside its segments.
