@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/time/rate"
@@ -27,7 +28,7 @@ type quotaKey struct {
 
 type quota struct {
 	connections     int // guarded by the lock of quotas
-	requests, bytes rate.Limiter
+	requests, bytes allowance
 }
 
 // connectionsByFileLimit leaves two descriptors for each connection, and some
@@ -80,26 +81,30 @@ func (q *quotas) forget() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for key, own := range q.byClient {
-		if own.connections == 0 && full(&own.requests) && full(&own.bytes) {
+		if own.connections == 0 && own.requests.full() && own.bytes.full() {
 			delete(q.byClient, key)
 		}
 	}
 }
 
-func full(l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) }
+// An allowance is so many a second, with a burst of as many.
+type allowance struct{ limiter atomic.Pointer[rate.Limiter] }
 
-// perSecond returns l, set to allow n a second and a burst of as many.
-func perSecond(l *rate.Limiter, n int) *rate.Limiter {
-	if l.Burst() != n {
-		l.SetBurst(n)
-		l.SetLimit(rate.Limit(n))
+func (a *allowance) of(n int) *rate.Limiter {
+	if l := a.limiter.Load(); l == nil || l.Burst() != n {
+		a.limiter.CompareAndSwap(l, rate.NewLimiter(rate.Limit(n), n))
 	}
-	return l
+	return a.limiter.Load()
+}
+
+func (a *allowance) full() bool {
+	l := a.limiter.Load()
+	return l == nil || l.Tokens() >= float64(l.Burst())
 }
 
 // request counts one request or tunnel.
 func (q *quota) request(limits *policy.Limits) *denial.Error {
-	if limits.RequestsPerSecond == 0 || perSecond(&q.requests, limits.RequestsPerSecond).Allow() {
+	if limits.RequestsPerSecond == 0 || q.requests.of(limits.RequestsPerSecond).Allow() {
 		return nil
 	}
 	return denial.ClientLimit.Hintf("this client has passed %d requests a second, which is limits.requests_per_second", limits.RequestsPerSecond)
@@ -108,7 +113,7 @@ func (q *quota) request(limits *policy.Limits) *denial.Error {
 // carry waits until the client may move n more bytes.
 func (q *quota) carry(ctx context.Context, n int, limits *policy.Limits) error {
 	for most := limits.BytesPerSecond; most > 0 && n > 0; n -= most {
-		if err := perSecond(&q.bytes, most).WaitN(ctx, min(n, most)); err != nil {
+		if err := q.bytes.of(most).WaitN(ctx, min(n, most)); err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,7 @@ type ArgumentBinding struct {
 	CanonicalDigest string           `json:"canonical_digest,omitzero"`
 	Transformations []Transformation `json:"transformations"`
 	// Boundary holds approved_FIELD and executable_FIELD for each boundary field.
-	Boundary map[string]jsontext.Value `json:",inline"`
+	Boundary map[string]jsontext.Value `json:",embed"`
 	// BoundaryMatch is absent when there was no approval to compare with.
 	BoundaryMatch *bool `json:"boundary_match,omitzero"`
 	// Dispatched is absent from an intent.

@@ -18,7 +18,7 @@ type RotateCARequest struct {
 
 // RotatedCA is the CA after a step.
 type RotatedCA struct {
-	receipts.CAChange `json:",inline"`
+	receipts.CAChange `json:",embed"`
 	Ends              time.Time `json:"ends"`
 }
 

@@ -11,7 +11,7 @@ import (
 
 // OpenRunRequest opens a run on this host.
 type OpenRunRequest struct {
-	node.LocalRunRequest `json:",inline"`
+	node.LocalRunRequest `json:",embed"`
 	Policy               NamedPolicy `json:"policy,omitzero"`
 }
 
@@ -31,7 +31,7 @@ type EndRunRequest struct {
 
 // EndedRun is the summary of a run.
 type EndedRun struct {
-	node.Summary `json:",inline"`
+	node.Summary `json:",embed"`
 	// ServerStops says that it was the last run of an on-demand server.
 	ServerStops bool `json:"server_stops,omitzero"`
 }

@@ -98,7 +98,7 @@ func (e *Error) JSON() []byte {
 	encoded, err := json.Marshal(struct {
 		Decision  receipts.Decision         `json:"decision"`
 		Reason    receipts.Reason           `json:"reason"`
-		Fields    map[string]jsontext.Value `json:",inline"`
+		Fields    map[string]jsontext.Value `json:",embed"`
 		ReceiptID receipts.ID               `json:"receipt_id,omitzero"`
 		ReviewID  string                    `json:"review_id,omitzero"`
 		Hint      string                    `json:"hint"`

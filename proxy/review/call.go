@@ -32,7 +32,7 @@ func (s Scope) name(part string) string { return digest(s.Tenant, s.Principal, s
 
 // A Call asks for one tool call to be approved.
 type Call struct {
-	Scope  `json:",inline"`
+	Scope  `json:",embed"`
 	Tool   string `json:"tool"`
 	RunID  string `json:"run_id,omitzero"`
 	TaskID string `json:"task_id,omitzero"`

@@ -12,7 +12,7 @@ import (
 
 // An execution is a worker's lease to commit, while it lasts.
 type execution struct {
-	Authority `json:",inline"`
+	Authority `json:",embed"`
 	Until     time.Time `json:"until"`
 }
 

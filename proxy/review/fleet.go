@@ -27,7 +27,7 @@ type member struct {
 	Left          bool    `json:"left,omitzero"`
 	// Abandoned is set once the operations that it was sending are marked unknown.
 	Abandoned bool `json:"abandoned,omitzero"`
-	Profile   `json:",inline"`
+	Profile   `json:",embed"`
 }
 
 // A Profile is what a node tells the fleet about itself.

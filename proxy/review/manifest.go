@@ -161,7 +161,7 @@ func (s *Service) Manifests(caller *policy.Caller, server, tool string) []*Manif
 
 // A ManifestState is a manifest and what has become of it.
 type ManifestState struct {
-	*Manifest `json:",inline"`
+	*Manifest `json:",embed"`
 	// Status is Approved, Expired, Revoked or Replaced.
 	Status     Status `json:"status"`
 	Revocation *Act   `json:"revocation,omitzero"`

@@ -46,7 +46,7 @@ func (s State) underway() bool { return s == Sending || s == Unknown || s == Tas
 // An Operation is one intended effect, in the ledger.
 type Operation struct {
 	ID    string `json:"id"`
-	Scope `json:",inline"`
+	Scope `json:",embed"`
 	Tool  string `json:"tool,omitzero"`
 	State State  `json:"state"`
 	// Anonymous says that Waybill made the id, so no caller will present it again.
@@ -85,7 +85,7 @@ type Attempt struct {
 
 // An entry is an operation with the ledger's own notes on it.
 type entry struct {
-	Operation `json:",inline"`
+	Operation `json:",embed"`
 	// Session made the last claim. Lapsed says that it was given up for dead.
 	Session string `json:"session,omitzero"`
 	Lapsed  bool   `json:"lapsed,omitzero"`

@@ -21,7 +21,7 @@ const DefaultRunLifetime = 24 * time.Hour
 
 // A Run is the identity behind one token.
 type Run struct {
-	policy.Caller `json:",inline"`
+	policy.Caller `json:",embed"`
 	OpenedAt      time.Time `json:"opened_at"`
 	ExpiresAt     time.Time `json:"expires_at"`
 }
