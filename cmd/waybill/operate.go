@@ -122,6 +122,7 @@ func (a *app) showReloaded(r node.Reloaded) {
 	if r.Change.Unlisted > 0 {
 		a.sayf("  and %d more", r.Change.Unlisted)
 	}
+	a.sayVoided(r.ManifestsVoided)
 	for _, warning := range r.Warnings {
 		a.sayf("warning: %s", warning)
 	}

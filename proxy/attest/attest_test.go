@@ -18,7 +18,7 @@ import (
 var deployment = Deployment{
 	Artifact: "release", ArtifactDigest: "sha256:" + strings.Repeat("a7", 32),
 	Origin: "https://mcp.test:443", ServiceIdentity: "mcp.test", Keys: make([]pinning.Pin, 1),
-	Tools:    map[string]Effects{"draft": {MayTrigger: []string{"draft_created"}}},
+	Tools:    map[string][]string{"draft": {"draft_created"}},
 	IssuedAt: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC), ExpiresAt: time.Date(2030, 1, 2, 0, 0, 0, 0, time.UTC),
 }
 

@@ -6,13 +6,13 @@ package attest
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/waybill-proxy/waybill/pinning"
+	"github.com/waybill-proxy/waybill/proxy/mcp"
 )
 
 const (
@@ -35,14 +35,9 @@ type Deployment struct {
 	// Keys are those of its own certificates.
 	Keys []pinning.Pin `json:"tls_spki_sha256"`
 	// Tools says what each tool can cause.
-	Tools     map[string]Effects `json:"tools"`
-	IssuedAt  time.Time          `json:"issued_at"`
-	ExpiresAt time.Time          `json:"expires_at"`
-}
-
-// Effects are what one tool can cause.
-type Effects struct {
-	MayTrigger []string `json:"may_trigger"`
+	Tools     map[string][]string `json:"effects"`
+	IssuedAt  time.Time           `json:"issued_at"`
+	ExpiresAt time.Time           `json:"expires_at"`
 }
 
 type statement struct {
@@ -57,11 +52,9 @@ type subject struct {
 	Digest map[string]string `json:"digest"`
 }
 
-var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-
 func (d *Deployment) check() error {
 	switch {
-	case !digestForm.MatchString(d.ArtifactDigest):
+	case !mcp.IsDigest(d.ArtifactDigest):
 		return errors.New("the artifact's digest must be sha256: and 64 hexadecimal digits in lower case")
 	case d.Origin == "" || d.ServiceIdentity == "":
 		return errors.New("it must name an origin and a service identity")

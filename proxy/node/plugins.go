@@ -6,8 +6,17 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/chain"
 	"github.com/waybill-proxy/waybill/proxy/chain/arguments"
 	"github.com/waybill-proxy/waybill/proxy/chain/authority"
+	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
+	"github.com/waybill-proxy/waybill/proxy/chain/mcpgate"
 	"github.com/waybill-proxy/waybill/proxy/review"
 )
+
+var added []chain.Plugin
+
+// AddPlugin puts a plugin of one's own in every node's chain. Call it from init.
+// It meets a tool call once the arguments are canonical, and before any person
+// is asked to approve it.
+func AddPlugin(p chain.Plugin) { added = append(added, p) }
 
 // plugins returns the chain, in the order in which a request meets it.
 func (n *Node) plugins(ctx context.Context, reviews *review.Service) ([]chain.Plugin, error) {
@@ -16,5 +25,11 @@ func (n *Node) plugins(ctx context.Context, reviews *review.Service) ([]chain.Pl
 		return nil, err
 	}
 	Provide(n, last)
-	return []chain.Plugin{arguments.New(), last}, nil
+	builtIn := []chain.Plugin{
+		mcpgate.New(reviews.Owners()),
+		manifest.New(manifest.Config{Review: reviews, Client: n.HTTPClient, Logger: n.Logger}),
+		arguments.New(),
+		mcpgate.BodyClasses{},
+	}
+	return append(append(builtIn, added...), last), nil
 }

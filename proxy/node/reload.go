@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
@@ -51,6 +52,8 @@ type Reloaded struct {
 	PolicyDigest  string                 `json:"policy_digest"`
 	Change        *receipts.PolicyChange `json:"policy_change"`
 	Warnings      []string               `json:"warnings,omitempty"`
+	// ManifestsVoided counts those that covered calls until now.
+	ManifestsVoided int `json:"manifests_voided"`
 }
 
 // Reload reads the policy file again, and returns once all of it is in force.
@@ -102,6 +105,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	if err := n.commit(change); err != nil {
 		return Reloaded{}, err
 	}
+	voided := manifest.Voided(n.review.AllManifests(), n.Proxy.Policy(), next)
 	if err := n.Proxy.Reload(next); err != nil {
 		n.Fail(err)
 		return Reloaded{}, err
@@ -109,7 +113,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	for _, apply := range appliers {
 		apply()
 	}
-	return Reloaded{next.Version, next.Digest, change.record, n.announce(next)}, nil
+	return Reloaded{next.Version, next.Digest, change.record, n.announce(next), voided}, nil
 }
 
 func (n *Node) newResolver(p *policy.Policy) (*resolver.Resolver, error) {

@@ -100,7 +100,7 @@ func Parse(text []byte, dir string) (*Policy, error) {
 	}
 	digest := sha256.Sum256(text)
 	p := &Policy{Dir: dir, Source: text, Digest: "sha256:" + hex.EncodeToString(digest[:])}
-	l := &loader{dir: dir, budget: 100_000 + 8*len(text), files: map[string][]byte{}}
+	l := newLoader(dir, text)
 	if err := l.decode(root, "the policy", reflect.ValueOf(p).Elem()); err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ type capability struct {
 
 func (c *capability) attested(d *attest.Deployment, tool string) {
 	if c.implementation = Unattested; d != nil {
-		c.implementation, c.effects = d.ArtifactDigest, d.Tools[tool].MayTrigger
+		c.implementation, c.effects = d.ArtifactDigest, d.Tools[tool]
 	}
 }
 

@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
+	"github.com/waybill-proxy/waybill/proxy/node"
+	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/proxy/review"
+)
+
+// ManifestFilter picks manifests. An empty field picks all.
+type ManifestFilter struct {
+	Server string `json:"server,omitzero"`
+	Tool   string `json:"tool,omitzero"`
+}
+
+// ListManifests lists the manifests that are kept, oldest first, without their definitions.
+var ListManifests = DefineList("manifests/list", func(ctx context.Context, n *node.Node, f ManifestFilter, send func(review.ManifestState) error) error {
+	reviews, err := n.Review(ctx)
+	if err != nil {
+		return err
+	}
+	for _, m := range reviews.AllManifests() {
+		if (f.Server == "" || f.Server == m.Server.Name) && (f.Tool == "" || f.Tool == m.Method.Name) {
+			brief := *m.Manifest
+			brief.Method.Definition, m.Manifest = nil, &brief
+			if err := send(m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+})
+
+// ShowManifest returns the manifest with this id.
+var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.Node, id string) (review.ManifestState, error) {
+	reviews, err := n.Review(ctx)
+	if err != nil {
+		return review.ManifestState{}, err
+	}
+	m, ok := reviews.Manifest(id)
+	if !ok {
+		return m, problem.Hint(fmt.Errorf("manifest %q: %w", id, review.ErrNotFound), "`waybill manifests list` shows their ids")
+	}
+	return m, nil
+})
+
+// EvaluateManifest tries each kind of drift on the manifest with this id.
+var EvaluateManifest = Define("manifests/eval", func(ctx context.Context, n *node.Node, id string) ([]manifest.Evaluation, error) {
+	m, err := ShowManifest.Handle(ctx, n, id)
+	if err != nil {
+		return nil, err
+	}
+	p, err := n.Policy()
+	if err != nil {
+		return nil, err
+	}
+	return manifest.Evaluate(m, p)
+})
+
+// ImportManifestsRequest holds a file of manifests.
+type ImportManifestsRequest struct {
+	File []byte `json:"file"`
+	// Server names the binding of the manifests that name none.
+	Server string `json:"server,omitzero"`
+	Reason string `json:"reason,omitzero"`
+}
+
+// An ImportedManifest is one that was issued, and why it may cover no call.
+type ImportedManifest struct {
+	review.Manifest `json:",embed"`
+	Warnings        []string `json:"warnings,omitempty"`
+}
+
+// ImportManifests issues all of a file's manifests, or none.
+var ImportManifests = Define("manifests/import", func(ctx context.Context, n *node.Node, req ImportManifestsRequest) (imported []ImportedManifest, err error) {
+	p, err := n.Policy()
+	if err != nil {
+		return nil, err
+	}
+	written, err := manifest.ParseFile(req.File, p, req.Server)
+	if err != nil {
+		return nil, problem.Usage(err)
+	}
+	reviews, err := n.Review(ctx)
+	if err != nil {
+		return nil, err
+	}
+	issued, err := reviews.Import(ctx, review.Act{Reviewer: Actor(ctx), Reason: req.Reason}, written...)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range issued {
+		imported = append(imported, ImportedManifest{m, manifest.Doubts(&m, p)})
+	}
+	return imported, nil
+})
