@@ -7,48 +7,72 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-// Backup writes the log as it is now to w, as a tar archive of its segments,
-// while appends go on. The archive holds no private key, so nothing can sign in
-// this log's name from it. Backup returns the checkpoint that the archive ends at.
-func (l *Log) Backup(w io.Writer) (*Checkpoint, error) {
+// attachedPrefix marks the files of an archive that records refer to.
+const attachedPrefix = "attached."
+
+// Backup writes the log as it is now to w, as a tar archive, while appends go on.
+// The files in the folder attached, such as past policies, go with it. The archive
+// holds no private key, so nothing can sign in this log's name from it. Backup
+// returns the checkpoint that the archive ends at.
+func (l *Log) Backup(w io.Writer, attached string) (*Checkpoint, error) {
 	l.pruning.Lock()
 	defer l.pruning.Unlock()
-	newest, files, checkpoint, err := l.copyNewest()
+	newest, segments, checkpoint, err := l.copyNewest()
 	if err != nil {
 		return nil, err
 	}
-	archive := tar.NewWriter(w)
-	add := func(first, size int64, content io.Reader) error {
-		err := archive.WriteHeader(&tar.Header{Name: segmentName(first), Size: size, Mode: 0o600, ModTime: l.options.Now()})
-		if err == nil {
-			_, err = io.Copy(archive, content)
-		}
-		return err
+	files, err := os.ReadDir(attached)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
-	for _, sealed := range files[:len(files)-1] {
-		reader := &segmentReader{store: &l.store, span: span{from: sealed.first}}
-		err := reader.view(func(tx *bolt.Tx) error {
-			file, err := os.Open(tx.DB().Path())
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			return add(sealed.first, tx.Size(), io.LimitReader(file, tx.Size()))
-		})
-		if reader.close(); err != nil {
+	archive := tar.NewWriter(w)
+	for _, file := range files {
+		if err := addFile(archive, attachedPrefix+file.Name(), filepath.Join(attached, file.Name())); err != nil {
 			return nil, err
 		}
 	}
-	if err := add(files[len(files)-1].first, int64(newest.Len()), newest); err != nil {
+	// The newest segment comes last, so an archive that is cut short will not open.
+	last := len(segments) - 1
+	for _, sealed := range segments[:last] {
+		if err := addFile(archive, segmentName(sealed.first), l.folder.path(segmentName(sealed.first))); err != nil {
+			return nil, err
+		}
+	}
+	entry := &tar.Header{Name: segmentName(segments[last].first), Size: int64(newest.Len()), Mode: 0o600, ModTime: l.options.Now()}
+	if err := addEntry(archive, entry, newest); err != nil {
 		return nil, err
 	}
 	return checkpoint, archive.Close()
+}
+
+func addFile(archive *tar.Writer, name, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	return addEntry(archive, &tar.Header{Name: name, Size: info.Size(), Mode: 0o600, ModTime: info.ModTime()}, file)
+}
+
+func addEntry(archive *tar.Writer, entry *tar.Header, content io.Reader) error {
+	if err := archive.WriteHeader(entry); err != nil {
+		return err
+	}
+	_, err := io.Copy(archive, content)
+	return err
 }
 
 // copyNewest copies the newest segment to memory, so that a slow destination
@@ -71,11 +95,13 @@ func (l *Log) copyNewest() (*bytes.Buffer, []segmentFile, *Checkpoint, error) {
 	return newest, slices.Clone(s.segments), s.checkpoint, err
 }
 
-// Restore makes a log in dir, which must hold none, from an archive by Backup. It
-// verifies all of it first. The tree goes on under a new origin and a new verifier
-// key, because the old origin may have signed records that the archive lacks, and
-// must never sign others in their place.
-func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v VerifyOptions) (Report, error) {
+// Restore makes a log in dir, which must hold none, from an archive by Backup, and
+// adds its other files to the folder attached. It verifies the whole log first.
+//
+// The tree goes on under a new origin and a new verifier key, because the old
+// origin may have signed records that the archive lacks, and must never sign
+// others in their place.
+func Restore(ctx context.Context, dir, attached string, archive io.Reader, o Options, v VerifyOptions) (Report, error) {
 	o = o.withDefaults()
 	home := folder{dir, o.Disk}
 	lock, err := home.claimEmpty()
@@ -88,7 +114,8 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 		return Report{}, err
 	}
 	defer os.RemoveAll(staging.dir)
-	if err := staging.unpack(archive); err != nil {
+	others, err := staging.unpack(archive)
+	if err != nil {
 		return Report{}, fmt.Errorf("read the backup: %w", err)
 	}
 	if err := staging.furnish(o.KeyFile); err != nil {
@@ -96,7 +123,7 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 	}
 	l, err := open(staging.dir, o, true)
 	if err != nil {
-		return Report{}, err
+		return Report{}, fmt.Errorf("read the backup: %w", err)
 	}
 	if keys := l.Keys(); len(v.Keys) > 0 {
 		v.Keys = append([]string{keys[len(keys)-1]}, v.Keys...)
@@ -106,7 +133,15 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 		return Report{}, err
 	}
 
-	// Oldest first: if this stops half way, the last one is sealed and will not open.
+	for _, name := range others {
+		if err := os.MkdirAll(attached, 0o700); err != nil {
+			return Report{}, err
+		}
+		if err := (folder{attached, o.Disk}).moveIn(staging.path(attachedPrefix+name), name); err != nil {
+			return Report{}, err
+		}
+	}
+	// The journal comes last: if this stops half way, what is there will not open.
 	names := []string{keyName, reserveName}
 	for _, file := range l.store.segments {
 		names = append(names, segmentName(file.first))
@@ -119,27 +154,33 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 	return report, nil
 }
 
-func (f folder) unpack(archive io.Reader) error {
-	files := tar.NewReader(archive)
-	for n := 0; ; n++ {
+// unpack writes out an archive, and returns the names of its attached files.
+func (f folder) unpack(archive io.Reader) (others []string, err error) {
+	files, segments := tar.NewReader(archive), 0
+	for {
 		entry, err := files.Next()
 		switch {
-		case errors.Is(err, io.EOF) && n > 0:
-			return nil
+		case errors.Is(err, io.EOF) && segments > 0:
+			return others, nil
 		case errors.Is(err, io.EOF):
-			return errors.New("it is empty")
+			return nil, errors.New("it holds no segment of a receipt log")
 		case err != nil:
-			return fmt.Errorf("it is cut short, or is not from `waybill receipts backup`: %w", err)
+			return nil, fmt.Errorf("it is cut short, or is not from `waybill receipts backup`: %w", err)
 		}
-		if _, ok := parseSegmentName(entry.Name); !ok || entry.Typeflag != tar.TypeReg {
-			return fmt.Errorf("it holds %q, which is not a segment of a receipt log", entry.Name)
+		name, isOther := strings.CutPrefix(entry.Name, attachedPrefix)
+		if _, isSegment := parseSegmentName(entry.Name); isSegment {
+			segments++
+		} else if isOther && filepath.IsLocal(name) && name == filepath.Base(name) {
+			others = append(others, name)
+		} else {
+			return nil, fmt.Errorf("it holds %q, which `waybill receipts backup` does not write", entry.Name)
 		}
 		err = createFile(f.path(entry.Name), func(file *os.File) error {
 			_, err := io.Copy(file, files)
 			return err
 		})
 		if err != nil {
-			return fmt.Errorf("%s: %w", entry.Name, err)
+			return nil, fmt.Errorf("%s: %w", entry.Name, err)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package receipts
 
 import (
+	"archive/tar"
 	"bytes"
 	"errors"
 	"io/fs"
@@ -131,6 +132,13 @@ func TestDiskUseLevelsOffUnderASizeLimit(t *testing.T) {
 	}
 }
 
+func tarOf(t *testing.T, name string) []byte {
+	var out bytes.Buffer
+	archive := tar.NewWriter(&out)
+	check(t, errors.Join(archive.WriteHeader(&tar.Header{Name: name}), archive.Close()))
+	return out.Bytes()
+}
+
 func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 	l := newLog(t, Options{SegmentBytes: 40 << 10})
 	for l.Status().Segments < 3 {
@@ -138,7 +146,7 @@ func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 	}
 	fill(t, l, "run-1", 1)
 	var archive bytes.Buffer
-	backedUp := must(l.Backup(&archive))
+	backedUp := must(l.Backup(&archive, ""))
 	if bytes.Contains(archive.Bytes(), []byte("PRIVATE KEY")) {
 		t.Error("the backup holds the key")
 	}
@@ -147,12 +155,13 @@ func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 
 	dir := filepath.Join(t.TempDir(), "log")
 	restore := func(archive []byte, v VerifyOptions) (Report, error) {
-		return Restore(t.Context(), dir, bytes.NewReader(archive), Options{}, v)
+		return Restore(t.Context(), dir, filepath.Join(dir, "attached"), bytes.NewReader(archive), Options{}, v)
 	}
 	whole := archive.Bytes()
 	for name, bad := range map[string][]byte{
 		"empty": nil, "not tar": []byte("nonsense"), "cut short": whole[:len(whole)/2],
 		"cut between segments": whole[:bytes.LastIndex(whole, []byte("segment-"))],
+		"aimed outside":        tarOf(t, attachedPrefix+"/../../escaped"),
 		"changed":              bytes.ReplaceAll(whole, []byte("tenant-blue"), []byte("tenant-evil")),
 	} {
 		if _, err := restore(bad, VerifyOptions{}); err == nil || len(must(os.ReadDir(dir))) > 0 {

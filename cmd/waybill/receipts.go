@@ -14,11 +14,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
+	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
-func init() { register(newReceipts) }
+func init() {
+	register(newReceipts)
+	registerService(node.Retain)
+}
 
 func newReceipts(a *app) *cobra.Command {
 	return group("receipts", "Read, export and verify the signed log",

@@ -116,7 +116,7 @@ func newReceiptsBackup(a *app) *cobra.Command {
 			written := struct {
 				Backup string `json:"backup"`
 			}{path}
-			return show(a, written, func() { a.sayf("Wrote %s. It holds the records and no private key.", path) })
+			return show(a, written, func() { a.sayf("Wrote %s. It holds the records and past policies, and no private key.", path) })
 		},
 	}
 }
@@ -138,7 +138,7 @@ signed records that the backup lacks, and must never sign others in their place.
 			}
 			defer file.Close()
 			o.Progress = func(records int64) { file.sayf("%s: %d records", "Verifying", records) }
-			report, err := receipts.Restore(cmd.Context(), a.paths.Log(), file, receipts.Options{}, o)
+			report, err := receipts.Restore(cmd.Context(), a.paths.Log(), a.paths.KeptPolicies(), file, receipts.Options{}, o)
 			switch file.end(); {
 			case errors.Is(err, fs.ErrExist), errors.Is(err, receipts.ErrLocked):
 				return problem.Hint(err, "stop the server and move %s aside, or name an empty folder with --state", a.paths.Log())

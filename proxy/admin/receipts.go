@@ -175,6 +175,6 @@ var BackUpLog = DefineList("receipts/backup", func(_ context.Context, n *node.No
 		file.Done += int64(len(p.Data))
 		return send(p)
 	}
-	_, err := n.Log.Backup(file)
+	_, err := n.Log.Backup(file, n.Paths.KeptPolicies())
 	return err
 })

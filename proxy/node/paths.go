@@ -59,9 +59,12 @@ func (p Paths) CACertificate() string { return p.In("ca.pem") }
 // Review is the embedded review store.
 func (p Paths) Review() string { return p.In("review.db") }
 
+// KeptPolicies is the folder of all the policies that have been in force.
+func (p Paths) KeptPolicies() string { return p.In("policies") }
+
 // KeptPolicy is the copy of a policy that came into force, by its digest.
 func (p Paths) KeptPolicy(digest string) string {
-	return filepath.Join(p.In("policies"), filepath.Base(strings.TrimPrefix(digest, "sha256:")+".yaml"))
+	return filepath.Join(p.KeptPolicies(), filepath.Base(strings.TrimPrefix(digest, "sha256:")+".yaml"))
 }
 
 // ServerLog is where a server that `run` started writes its own log.

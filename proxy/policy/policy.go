@@ -37,6 +37,7 @@ type Policy struct {
 	Trust       []Certificates        `yaml:"trust,blank"`
 	CA          CA                    `yaml:"ca,blank"`
 	SigningKey  *SecretFile           `yaml:"signing_key"`
+	Retention   Retention             `yaml:"retention,blank"`
 	Limits      Limits                `yaml:"limits,blank"`
 	Clients     []*Client             `yaml:"clients"`
 	Review      Review                `yaml:"review,blank"`
