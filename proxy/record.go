@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"net/netip"
 	"sync"
 
@@ -89,6 +90,12 @@ func (x *exchange) settle(refusal *denial.Error) bool {
 		return false
 	}
 	refusal.ReceiptID = x.id
+	if refusal.Cause == denial.PinMismatch || refusal.Cause == denial.BindingExpired {
+		// The denial stands whether or not a review could be opened.
+		if r, err := x.server.config.Review.OpenBinding(context.Background(), x.Record); err == nil {
+			refusal.ReviewID = r.ID
+		}
+	}
 	return true
 }
 

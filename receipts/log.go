@@ -34,7 +34,7 @@ var (
 // Options configure a log. The zero value is ready for use.
 type Options struct {
 	// Node names this node in its records. The default is the name that the log
-	// was created with, and for a new log the host's.
+	// was created with, and for a new log the host's with a random suffix.
 	Node string
 	// KeyFile is an Ed25519 private key in PKCS #8 PEM to sign with, in place of
 	// a generated one. The log remembers it. A different key is a rotation.

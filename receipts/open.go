@@ -3,12 +3,14 @@ package receipts
 import (
 	"bytes"
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -28,6 +30,8 @@ func Create(dir string, o Options) error {
 		if o.Node, err = os.Hostname(); err != nil {
 			return fmt.Errorf("name this node: %w", err)
 		}
+		// Hosts share names, and one host can have several logs.
+		o.Node += "-" + strings.ToLower(rand.Text()[:6])
 	}
 	if err := f.furnish(o.KeyFile); err != nil {
 		return err

@@ -11,6 +11,8 @@ const (
 	KindReviewDecision Kind = "review_decision"
 	// KindOperationDecision settles an operation whose request did not.
 	KindOperationDecision Kind = "operation_decision"
+	// KindCutAcknowledged says that a person has seen that a node's log was cut.
+	KindCutAcknowledged Kind = "cut_acknowledged"
 )
 
 // A Verdict is what was decided about a review, a manifest or an operation.
@@ -46,4 +48,7 @@ type ReviewEvidence struct {
 	Effect          *ApprovedEffect `json:"approved_effect,omitzero"`
 	OperationID     string          `json:"operation_id,omitzero"`
 	ValidUntil      time.Time       `json:"valid_until,omitzero"`
+	// Node published Checkpoint, and its log no longer holds it.
+	Node       string `json:"node,omitzero"`
+	Checkpoint string `json:"checkpoint,omitzero"`
 }

@@ -60,7 +60,7 @@ func (a *app) confirm(yes bool, question string) error {
 	if yes {
 		return nil
 	}
-	if !isTerminal(os.Stdin) || !isTerminal(os.Stderr) {
+	if !a.interactive() {
 		return problem.Hint(errors.New("nothing was changed: there is no terminal to ask at"), "to agree, run it again with --yes")
 	}
 	if err := a.out.Flush(); err != nil {
@@ -73,5 +73,8 @@ func (a *app) confirm(yes bool, question string) error {
 	}
 	return nil
 }
+
+// interactive reports whether there is a person to ask.
+func (a *app) interactive() bool { return isTerminal(os.Stdin) && isTerminal(os.Stderr) }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }

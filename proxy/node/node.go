@@ -131,10 +131,8 @@ func (n *Node) Review(ctx context.Context) (_ *review.Service, err error) {
 	if n.review != nil {
 		return n.review, nil
 	}
-	config := review.Config{Path: n.Paths.Review(), Log: n.Log, Node: n.Log.Status().Node, Serving: n.Serving(), Logger: n.Logger, Now: n.Now}
-	if p, err := n.load(); err == nil {
-		config.URL = p.Review.Store
-	} else if n.applied.SharedStore {
+	config, err := n.ReviewConfig()
+	if err != nil {
 		return nil, err
 	}
 	if n.review, err = review.New(ctx, config); err != nil {

@@ -124,6 +124,7 @@ func (n *Node) newResolver(p *policy.Policy) (*resolver.Resolver, error) {
 func (n *Node) announce(p *policy.Policy) []string {
 	n.review.SetPendingLimit(p.Limits.PendingReviews)
 	n.review.Publish(review.Profile{PolicyVersion: p.Version, PolicyDigest: p.Digest})
+	n.closeCoveredReviews(p)
 	n.Logger.Info().Str("digest", p.Digest).Int("bindings", len(p.Bindings)).Msg("policy in force")
 	warnings := n.ca.Warnings()
 	for _, warning := range p.Warnings(n.Now()) {

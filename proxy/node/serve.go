@@ -237,4 +237,5 @@ func (n *Node) fixSettings() {
 	})
 	n.Fixed("signing_key", signingKey)
 	n.Fixed("review.store", func(p *policy.Policy) string { return p.Review.Store })
+	n.Fixed("review.outage_seconds", func(p *policy.Policy) string { return p.Review.Outage.String() })
 }

@@ -146,10 +146,8 @@ func (s *Service) commit(owed []rule, group []*job) error {
 			if j.tx.amends != nil {
 				j.amends = j.tx.amends
 			}
-			for _, e := range j.tx.writes {
-				if err := w.Put(e); err != nil {
-					return err
-				}
+			if err := store.PutAll(w, j.tx.writes); err != nil {
+				return err
 			}
 			current, dirty = j.tx.head, dirty || j.tx.dirty || len(j.tx.writes) > 0
 		}
@@ -163,12 +161,7 @@ func (s *Service) commit(owed []rule, group []*job) error {
 // begin reads the head, and moves its clock to the present.
 func (s *Service) begin(r store.Reader) (head, error) {
 	t := tx{reader: r}
-	err := errors.Join(t.run(func(t *tx) error {
-		if stored := heads.get(t, headName); stored != nil {
-			t.head = *stored
-		}
-		return nil
-	}))
+	err := errors.Join(t.run(func(t *tx) error { t.loadHead(); return nil }))
 	t.Clock = s.tick(t.Clock, r.Now())
 	return t.head, err
 }
@@ -221,6 +214,17 @@ func each[T any](ctx context.Context, s *Service, b table[T], prefix string, fn 
 		}
 		from = rows[page-1].name + "\x00"
 	}
+}
+
+// write applies entries to tables that no rule decides by.
+func (s *Service) write(ctx context.Context, fill func(*tx)) error {
+	var t tx
+	if fill(&t); len(t.writes) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*storeTimeout)
+	defer cancel()
+	return s.store.Write(ctx, t.writes)
 }
 
 // read returns one value, or nil if there is none.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
@@ -74,13 +75,22 @@ type Binding struct {
 	// SeenKey is the pin that the server presented.
 	SeenKey   string      `json:"seen_key,omitzero"`
 	ReceiptID receipts.ID `json:"receipt_id"`
-	// Edit is the proposed change to the policy file. It is worked out when shown.
-	Edit string `json:"edit,omitzero"`
+}
+
+// Denial returns as much of the denial's receipt as it takes to propose an edit.
+func (b *Binding) Denial() *receipts.Record {
+	return &receipts.Record{
+		Kind: receipts.KindReceipt, ID: b.ReceiptID, BoundaryResult: receipts.BoundaryBlocked,
+		Reason: b.Reason, RequestedOrigin: b.Origin, TLSSPKISHA256: b.SeenKey,
+	}
 }
 
 // OpenBinding opens or joins the review for a denial's receipt.
 func (s *Service) OpenBinding(ctx context.Context, denied *receipts.Record) (Review, error) {
 	b := &Binding{Reason: denied.Reason, Origin: denied.RequestedOrigin, BindingVersion: denied.BindingVersion, SeenKey: denied.TLSSPKISHA256, ReceiptID: denied.ID}
+	if b.Reason != denial.PinMismatch.Reason {
+		b.SeenKey = ""
+	}
 	return s.ask(ctx, Review{
 		Kind: KindBinding, Server: cmp.Or(denied.Server, b.Origin), Binding: b,
 		Principal: denied.Principal, Tenant: denied.Tenant, RunID: denied.RunID, TaskID: denied.TaskID,

@@ -7,9 +7,7 @@ import (
 )
 
 const (
-	// DefaultOutage is how long ungoverned traffic outlasts a shared store.
-	DefaultOutage = 15 * time.Second
-	beatInterval  = 200 * time.Millisecond
+	beatInterval = 200 * time.Millisecond
 	// deadAfter is how long a node may be silent before its calls count as unknown.
 	deadAfter = 5 * time.Second
 	// memberKept is how long a node that has gone stays in the fleet's list.

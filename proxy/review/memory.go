@@ -97,7 +97,7 @@ func (s *Service) refresh(ctx context.Context) error {
 	var steps []func()
 	authority := true
 	err := s.view(ctx, nil, func(t *tx) error {
-		if latest = t.head; latest.Moved {
+		if latest = t.head; latest.Move != nil {
 			return errMoved
 		}
 		have := s.epoch.Load()

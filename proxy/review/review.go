@@ -42,6 +42,9 @@ const (
 	KindBinding  Kind = "binding"
 )
 
+// Kinds lists them.
+var Kinds = []Kind{KindContract, KindRenewal, KindCall, KindBinding}
+
 // Status says where a review or a manifest stands.
 type Status string
 

@@ -68,10 +68,15 @@ func (s *Service) Run(ctx context.Context, token string) (*policy.Caller, error)
 	name := TokenHash(token)
 	run := s.rememberedRun(name)
 	if run == nil && s.store.Shared() {
-		var err error
-		if run, err = read(ctx, s, runs, name); err != nil {
+		var epoch int64
+		err := s.view(ctx, nil, func(t *tx) error { epoch = t.Epoch; return nil })
+		if err == nil {
+			err = s.catchUp(ctx, epoch)
+		}
+		if err != nil {
 			return nil, err
 		}
+		run = s.rememberedRun(name)
 	}
 	if run == nil || !s.Now().Before(run.ExpiresAt) {
 		return nil, denial.CredentialsRequired.Hintf("the run token is unknown, or its run has ended; start another with `waybill run` or `waybill env`")

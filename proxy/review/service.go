@@ -9,6 +9,7 @@ package review
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -33,6 +35,8 @@ type Config struct {
 	Path string
 	// URL names a PostgreSQL database that a fleet shares.
 	URL string
+	// Roots verifies that database. Nil stands for the system's.
+	Roots *x509.CertPool
 	// Store, if set, is used in place of both. The Service closes it.
 	Store store.Store
 
@@ -42,7 +46,7 @@ type Config struct {
 	// Serving says that this process carries traffic, and so joins the fleet.
 	Serving bool
 	// Outage is how long ungoverned traffic goes on without word from a shared
-	// store. The default is DefaultOutage.
+	// store. The default is policy.DefaultOutage.
 	Outage time.Duration
 	Logger zerolog.Logger
 	Now    func() time.Time
@@ -87,14 +91,16 @@ func New(ctx context.Context, c Config) (*Service, error) {
 		c.Now = time.Now
 	}
 	if c.Outage == 0 {
-		c.Outage = DefaultOutage
+		c.Outage = policy.DefaultOutage
 	}
 	s := &Service{config: c, store: c.Store, session: newID("s"), jobs: make(chan *job, maxGroup), closed: make(chan struct{})}
 	var err error
 	switch {
 	case c.Store != nil:
 	case c.URL != "":
-		s.store, err = store.OpenPostgres(ctx, c.URL)
+		if err = checkMoved(ctx, c); err == nil {
+			s.store, err = store.OpenPostgres(ctx, c.URL, c.Roots)
+		}
 	default:
 		s.store, err = store.OpenBolt(c.Path, c.Now)
 	}

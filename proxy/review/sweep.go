@@ -2,6 +2,7 @@ package review
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/review/store"
@@ -79,7 +80,7 @@ func (s *Service) Sweep(ctx context.Context) error {
 		}
 	}
 	if s.store.Shared() {
-		if err := s.bury(ctx); err != nil {
+		if err := errors.Join(s.bury(ctx), s.dropOldCopies(ctx)); err != nil {
 			return err
 		}
 	}

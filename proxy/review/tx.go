@@ -26,8 +26,10 @@ type head struct {
 	Halt *Act `json:"halt,omitzero"`
 	// Settled counts the bytes of all operations that were ever queued for retirement.
 	Settled int64 `json:"settled"`
-	// Moved is set in an embedded store whose contents now live in PostgreSQL.
-	Moved bool `json:"moved,omitzero"`
+	// Move is set in an embedded store once it is being moved into PostgreSQL.
+	Move *move `json:"move,omitzero"`
+	// MovedIn is the id of the move that filled a shared store.
+	MovedIn string `json:"moved_in,omitzero"`
 }
 
 var heads = define[head]("head")
@@ -75,6 +77,12 @@ func (t *tx) run(r rule) (refusal, failure error) {
 		}
 	}()
 	return r(t), nil
+}
+
+func (t *tx) loadHead() {
+	if stored := heads.get(t, headName); stored != nil {
+		t.head = *stored
+	}
 }
 
 func (t *tx) raw(k store.Key) []byte {

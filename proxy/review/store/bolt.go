@@ -27,11 +27,11 @@ func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
 		Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true,
 	})
 	if err != nil {
-		return nil, fmt.Errorf("open the review store %s: %w", path, err)
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	b := &Bolt{db: db, now: now}
 	if err := b.Update(context.Background(), nil, checkFormat); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the review store %s: %w", path, err), db.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
 	return b, nil
 }
@@ -67,6 +67,11 @@ func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
 		return err
 	}
 	return tx.Commit()
+}
+
+// Write implements Store.
+func (b *Bolt) Write(ctx context.Context, entries []Entry) error {
+	return b.Update(ctx, nil, func(w Writer) error { return PutAll(w, entries) })
 }
 
 // WriteTo writes a consistent copy of the file.

@@ -2,11 +2,13 @@ package store
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -27,10 +29,11 @@ const (
 
 // Postgres is the store that a fleet shares. A transaction that wants all the
 // keys that it gets takes two round trips.
-type Postgres struct{ pool *pgxpool.Pool }
+type Postgres struct{ writer, readers *pgxpool.Pool }
 
 // OpenPostgres connects to the database at url and brings its schema up to date.
-func OpenPostgres(ctx context.Context, url string) (*Postgres, error) {
+// roots, unless nil, verifies the server where the URL names no sslrootcert.
+func OpenPostgres(ctx context.Context, url string, roots *x509.CertPool) (*Postgres, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
 		// The cause may quote the URL, with its password.
@@ -39,20 +42,32 @@ func OpenPostgres(ctx context.Context, url string) (*Postgres, error) {
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = 5 * time.Second
 	}
-	pool, err := pgxpool.NewWithConfig(ctx, config)
+	for _, host := range append(config.ConnConfig.Fallbacks, &pgconn.FallbackConfig{TLSConfig: config.ConnConfig.TLSConfig}) {
+		if host.TLSConfig != nil && host.TLSConfig.RootCAs == nil {
+			host.TLSConfig.RootCAs = roots
+		}
+	}
+	// The writer, and so the heartbeat, has a connection that readers cannot take.
+	own := config.Copy()
+	own.MaxConns, own.MinConns, own.MinIdleConns = 1, 0, 0
+	writer, err := pgxpool.NewWithConfig(ctx, own)
 	if err != nil {
 		return nil, err
 	}
-	if err := pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return migrate(ctx, tx) }); err != nil {
-		pool.Close()
-		return nil, fmt.Errorf("open the PostgreSQL review store: %w", err)
+	p := &Postgres{writer: writer}
+	if p.readers, err = pgxpool.NewWithConfig(ctx, config); err != nil {
+		writer.Close()
+		return nil, err
 	}
-	return &Postgres{pool}, nil
+	if err := pgx.BeginTxFunc(ctx, writer, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error { return migrate(ctx, tx) }); err != nil {
+		return nil, errors.Join(fmt.Errorf("PostgreSQL: %w", err), p.Close())
+	}
+	return p, nil
 }
 
 // View implements Store.
 func (p *Postgres) View(ctx context.Context, want []Key, fn func(Reader) error) error {
-	return p.session(ctx, func(tx *postgresTx) error {
+	return p.session(ctx, p.readers, func(tx *postgresTx) error {
 		if err := tx.fetch(&pgx.Batch{}, want); err != nil {
 			return err
 		}
@@ -62,7 +77,7 @@ func (p *Postgres) View(ctx context.Context, want []Key, fn func(Reader) error) 
 
 // Update implements Store.
 func (p *Postgres) Update(ctx context.Context, want []Key, fn func(Writer) error) error {
-	return p.session(ctx, func(tx *postgresTx) error {
+	return p.session(ctx, p.writer, func(tx *postgresTx) error {
 		begin := &pgx.Batch{}
 		// Only at this level do reads see what was committed during the wait for the lock.
 		begin.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
@@ -79,13 +94,22 @@ func (p *Postgres) Update(ctx context.Context, want []Key, fn func(Writer) error
 	})
 }
 
+// Write implements Store.
+func (p *Postgres) Write(ctx context.Context, entries []Entry) error {
+	return p.session(ctx, p.readers, func(tx *postgresTx) error {
+		return errors.Join(PutAll(tx, entries), tx.send(tx.writes()))
+	})
+}
+
 // session lends fn a connection. The pool closes one that comes back in the
 // middle of a transaction, which rolls it back.
-func (p *Postgres) session(ctx context.Context, fn func(*postgresTx) error) error {
-	return p.pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+func (p *Postgres) session(ctx context.Context, pool *pgxpool.Pool, fn func(*postgresTx) error) error {
+	return pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
 		err := fn(&postgresTx{ctx: ctx, conn: conn, known: map[Key][]byte{}, dirty: map[Key]bool{}})
-		if conn.Conn().IsClosed() {
-			p.pool.Reset() // what broke one connection has most likely broken them all
+		if conn.Conn().IsClosed() && !errors.Is(ctx.Err(), context.Canceled) {
+			// What broke one connection has most likely broken them all.
+			p.writer.Reset()
+			p.readers.Reset()
 		}
 		return err
 	})
@@ -96,7 +120,8 @@ func (p *Postgres) Shared() bool { return true }
 
 // Close implements Store.
 func (p *Postgres) Close() error {
-	p.pool.Close()
+	p.writer.Close()
+	p.readers.Close()
 	return nil
 }
 

@@ -53,9 +53,22 @@ type Store interface {
 	// Update returns nil once fn's writes are durable. If fn fails, none is
 	// applied. After any other error, all or none were.
 	Update(ctx context.Context, want []Key, fn func(Writer) error) error
+	// Write applies entries together without waiting for any writer. It is for
+	// tables that no Update reads.
+	Write(ctx context.Context, entries []Entry) error
 	// Shared reports whether other nodes may be using the same tables.
 	Shared() bool
 	Close() error
+}
+
+// PutAll puts each of entries in turn.
+func PutAll(w Writer, entries []Entry) error {
+	for _, e := range entries {
+		if err := w.Put(e); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // End sorts after every name in use.
