@@ -80,9 +80,7 @@ func redirectRule(from, to policy.Origin, target string) string {
 func (x *exchange) unbound(to policy.Origin, target string, status int) string {
 	q := x.grant.query
 	q.Origin, q.Target, q.Now = to, target, x.server.config.Now()
-	if status == http.StatusSeeOther && q.Method != http.MethodHead || status <= http.StatusFound && q.Method == http.MethodPost {
-		q.Method = http.MethodGet
-	}
+	q.Method = policy.MethodAfterRedirect(q.Method, status)
 	p := x.server.Policy()
 	match, refusal := p.Connect(q)
 	if refusal == nil && !match.Binding.Tunnel() {

@@ -22,6 +22,8 @@ type Edit struct {
 	// Summary says what the edit allows, and Diff shows it in unified form.
 	Summary string `json:"summary"`
 	Diff    string `json:"diff"`
+	// Base is the digest of the policy that the edit applies to.
+	Base string `json:"policy_digest"`
 
 	before, after *policy.Policy
 }
@@ -76,7 +78,7 @@ func (e *editor) finish(summary string) (*Edit, error) {
 	}
 	unified := diff.Diff(name, bytes.ReplaceAll(before, []byte("\r"), nil), name, bytes.ReplaceAll(e.text, []byte("\r"), nil))
 	_, unified, _ = bytes.Cut(unified, []byte("\n"))
-	return &Edit{summary, string(unified), p, after}, nil
+	return &Edit{summary, string(unified), p.Digest, p, after}, nil
 }
 
 // Add is the edit that appends drafts to a policy's bindings.

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -16,8 +15,9 @@ import (
 // A Learner gathers, from the receipts of learning callers, the bindings under
 // which the same traffic would pass.
 type Learner struct {
-	policy   *policy.Policy
-	seen     map[policy.Origin]*sighting
+	policy *policy.Policy
+	seen   map[policy.Origin]*sighting
+	// remarks holds the latest denial, if any, that each speaks of.
 	remarks  map[string]receipts.ID
 	mostHops int
 }
@@ -151,18 +151,13 @@ func nameable(method string) bool {
 	return m.UnmarshalText([]byte(method)) == nil && string(m) == method
 }
 
-// A Remark is something that the drafts do not cover.
-type Remark struct {
-	Text string
-	// Receipt is the latest denial that it speaks of, if it speaks of one.
-	Receipt receipts.ID
-}
-
 // Remarks lists what would still be denied or ungoverned under the drafts.
-func (l *Learner) Remarks() []Remark {
-	var remarks []Remark
-	for _, text := range slices.SortedFunc(maps.Keys(l.remarks), strings.Compare) {
-		remarks = append(remarks, Remark{text, l.remarks[text]})
+func (l *Learner) Remarks() []string {
+	remarks := slices.Sorted(maps.Keys(l.remarks))
+	for i, text := range remarks {
+		if id := l.remarks[text]; id != "" {
+			remarks[i] += "; see `waybill allow " + string(id) + "`"
+		}
 	}
 	return remarks
 }

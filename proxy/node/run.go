@@ -95,7 +95,7 @@ func (n *Node) OpenLocalRun(ctx context.Context, req LocalRunRequest) (LocalRun,
 		run.Notes = append(run.Notes, "no server is running; start one with `waybill serve`")
 	}
 
-	caller := policy.Caller{Principal: cmp.Or(req.Principal, defaultPrincipal(p)), Tenant: req.Tenant}
+	caller := policy.Caller{Principal: cmp.Or(req.Principal, DefaultPrincipal(p)), Tenant: req.Tenant}
 	if req.Learn {
 		caller.LearnUntil = n.Now().Add(MaxRunLifetime)
 	}
@@ -105,8 +105,8 @@ func (n *Node) OpenLocalRun(ctx context.Context, req LocalRunRequest) (LocalRun,
 	return run, n.claimLease(req.Lease, review.TokenHash(run.Token))
 }
 
-// defaultPrincipal is who a request from loopback would be without a run.
-func defaultPrincipal(p *policy.Policy) string {
+// DefaultPrincipal is who a request from loopback would be without a run.
+func DefaultPrincipal(p *policy.Policy) string {
 	if caller, ok := p.Identify(netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil); ok {
 		return caller.Principal
 	}
