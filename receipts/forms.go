@@ -43,11 +43,14 @@ var (
 )
 
 func pathBytes(path []tlog.Hash) []byte {
-	out := make([]byte, 0, len(path)*tlog.HashSize)
+	return appendPath(make([]byte, 0, len(path)*tlog.HashSize), path)
+}
+
+func appendPath(dst []byte, path []tlog.Hash) []byte {
 	for i := range path {
-		out = append(out, path[i][:]...)
+		dst = append(dst, path[i][:]...)
 	}
-	return out
+	return dst
 }
 
 // AppendLine appends the record with its proof as a last member, and a newline.
@@ -83,16 +86,14 @@ func splitProof(proof []byte) (path, quotedNote []byte, err error) {
 	return path, quotedNote, nil
 }
 
-func token(f form, parts ...[]byte) string {
-	size := len(tokenPrefix) + len(f)
+func token(f form, parts ...[]byte) string { return string(appendToken(nil, f, parts...)) }
+
+func appendToken(dst []byte, f form, parts ...[]byte) []byte {
+	dst = append(append(dst, tokenPrefix...), f...)
 	for _, part := range parts {
-		size += 1 + tokenEncoding.EncodedLen(len(part))
+		dst = tokenEncoding.AppendEncode(append(dst, '.'), part)
 	}
-	out := append(append(make([]byte, 0, size), tokenPrefix...), f...)
-	for _, part := range parts {
-		out = tokenEncoding.AppendEncode(append(out, '.'), part)
-	}
-	return string(out)
+	return dst
 }
 
 func parseToken(text string) (f form, parts [][]byte, err error) {
@@ -113,10 +114,14 @@ func parseToken(text string) (f form, parts [][]byte, err error) {
 }
 
 // Token returns the record and its proof as one string that verifies alone.
-func (p Proven) Token() string { return p.token(formProven) }
+func (p Proven) Token() string { return string(p.AppendToken(nil)) }
 
-func (p Proven) token(f form) string {
-	return token(f, p.JSON, pathBytes(p.Path), []byte(p.Checkpoint.Note))
+// AppendToken appends what Token returns.
+func (p Proven) AppendToken(dst []byte) []byte { return p.appendToken(dst, formProven) }
+
+func (p Proven) appendToken(dst []byte, f form) []byte {
+	var space [64 * tlog.HashSize]byte
+	return appendToken(dst, f, p.JSON, appendPath(space[:0], p.Path), []byte(p.Checkpoint.Note))
 }
 
 // Token returns the checkpoint as one string.
@@ -126,12 +131,16 @@ func (c *Checkpoint) Token() string { return token(formCheckpoint, []byte(c.Note
 // first and the last carry a proof. The others verify only if all are there.
 func CompactTokens(batch []Proven) []string {
 	tokens := make([]string, len(batch))
-	for i, p := range batch {
-		if i == 0 || i == len(batch)-1 {
-			tokens[i] = p.token(formAnchor)
-		} else {
-			tokens[i] = token(formBare, p.JSON, []byte(p.Checkpoint.Origin))
-		}
+	for i := range batch {
+		tokens[i] = string(AppendCompactToken(nil, batch, i))
 	}
 	return tokens
+}
+
+// AppendCompactToken appends the one of CompactTokens that is for batch[i].
+func AppendCompactToken(dst []byte, batch []Proven, i int) []byte {
+	if i == 0 || i == len(batch)-1 {
+		return batch[i].appendToken(dst, formAnchor)
+	}
+	return appendToken(dst, formBare, batch[i].JSON, []byte(batch[i].Checkpoint.Origin))
 }

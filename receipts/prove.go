@@ -2,6 +2,7 @@ package receipts
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"math/bits"
@@ -30,6 +31,9 @@ func (l *Log) Prove(ctx context.Context, q Query) iter.Seq2[Proven, error] {
 	})
 }
 
+// maxBatchBytes ends a batch of Next, so that large records do not fill memory.
+const maxBatchBytes = 1 << 20
+
 // Next waits until the record at from is signed, and returns it with up to
 // limit-1 that follow it, intents too. The batch is consecutive and of one
 // origin. It starts later than from if retention has removed that record.
@@ -42,7 +46,17 @@ func (l *Log) Next(ctx context.Context, from int64, limit int) (batch []Proven, 
 		for _, segment := range s.segments {
 			if len(batch) == 0 && err == nil && segment.before > from {
 				q := Query{From: from, Before: segment.before, Limit: limit, Intents: true}
-				err = l.prove(ctx, s, q, func(p Proven) error { batch = append(batch, p); return nil })
+				size := 0
+				err = l.prove(ctx, s, q, func(p Proven) error {
+					batch = append(batch, p)
+					if size += len(p.JSON); size >= maxBatchBytes {
+						return errEnough
+					}
+					return nil
+				})
+				if errors.Is(err, errEnough) {
+					err = nil
+				}
 			}
 		}
 		from = s.checkpoint.Size
