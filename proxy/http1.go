@@ -39,7 +39,7 @@ func (c *client) serveHTTP1() {
 		if c.handedOver {
 			return
 		}
-		if c.unread = !reply.bodyRead.Load(); c.unread || !reply.keepAlive || reply.interrupted.Load() {
+		if c.unread = c.unread || !reply.bodyRead.Load(); c.unread || !reply.keepAlive || reply.interrupted.Load() {
 			return
 		}
 	}

@@ -81,7 +81,9 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 		return resp, x.checkSwitch(resp)
 	}
 	wire.StripHopByHop(resp.Header)
-	if resp.Body != http.NoBody {
+	if !bodyAllowed(resp.StatusCode) {
+		resp.Body = http.NoBody // over HTTP/2, a 304's Content-Length would read as a body cut short
+	} else if resp.Body != http.NoBody {
 		resp.Body = &download{x, resp.Body}
 	}
 	if x.mask != "" {
