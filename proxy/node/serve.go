@@ -140,7 +140,7 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 	if err := n.watchLeases(); err != nil {
 		return err
 	}
-	for _, service := range append([]Service{operations, listenTLS, serveWorkers}, o.Services...) {
+	for _, service := range append([]Service{operations, listenTLS, measureQueues, serveWorkers}, o.Services...) {
 		if err := service(n); err != nil {
 			return err
 		}

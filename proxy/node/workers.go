@@ -4,9 +4,18 @@ import (
 	"crypto/tls"
 	"fmt"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/waybill-proxy/waybill/proxy/chain/authority"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 )
+
+func measureQueues(n *Node) error {
+	calls := Find[authority.Plugin](n)
+	return n.Metrics.Register(prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts{Name: "waybill_queued_calls", Help: "Tool calls that wait for a turn at their server."},
+		func() float64 { return float64(calls.Queued()) }))
+}
 
 // serveWorkers opens the lease API. A reload changes its workers and its certificate.
 func serveWorkers(n *Node) error {

@@ -3,6 +3,7 @@ package authority
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
@@ -11,9 +12,13 @@ import (
 
 // queues holds each server's turns. A channel serves its waiters in order.
 type queues struct {
-	mu    sync.Mutex
-	turns map[string]chan struct{}
+	mu      sync.Mutex
+	turns   map[string]chan struct{}
+	waiting atomic.Int64
 }
+
+// Queued is how many calls wait for a turn, at all servers together.
+func (p *Plugin) Queued() int { return int(p.queues.waiting.Load()) }
 
 // enter waits for a turn at b's server.
 func (q *queues) enter(ctx context.Context, b *policy.Binding) (leave func(), err error) {
@@ -32,6 +37,8 @@ func (q *queues) enter(ctx context.Context, b *policy.Binding) (leave func(), er
 		return leave, nil
 	default:
 	}
+	q.waiting.Add(1)
+	defer q.waiting.Add(-1)
 	select {
 	case turns <- struct{}{}:
 		return leave, nil

@@ -172,7 +172,7 @@ func errUnavailable() *denial.Error {
 // refuse records a final refusal. Whatever else went wrong can be tried again.
 func (j *job) refuse(ctx context.Context, err error) *denial.Error {
 	refusal := new(*denial.From(err))
-	if refusal.Cause == denial.InternalError {
+	if refusal.Cause == denial.InternalError || refusal.Cause == denial.StoreUnavailable {
 		j.logger.Error().Err(err).Msg("a worker's request could not be decided")
 		return errUnavailable()
 	}
