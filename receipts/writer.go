@@ -114,7 +114,7 @@ func (w *writer) admit(p *pending, storedEnd position, storeErr error) error {
 	}
 	room := roomForAll
 	switch r := p.record; r.Kind {
-	case KindIntent, KindReceipt, KindDenialsCounted:
+	case KindIntent, KindReceipt, KindDenialsCounted, KindDNSRefusal:
 		room = roomForTraffic
 		if _, closing := w.open[r.ID]; closing {
 			room = roomForClosing

@@ -74,12 +74,8 @@ func (c *Client) callServer(ctx context.Context, name string, request []byte) (i
 	return resp.Body, nil
 }
 
-func (c *Client) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-	err = withShortPath(c.Config.Paths.Socket(), func(path string) error {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
-		return err
-	})
-	return conn, err
+func (c *Client) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	return DialUnix(ctx, c.Config.Paths.Socket())
 }
 
 // callHere answers in this process, and lets go of the state folder as soon

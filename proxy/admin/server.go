@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -20,18 +19,9 @@ const (
 
 // Serve answers commands on n's socket until stop is called.
 func Serve(n *node.Node) (stop func(), err error) {
-	var listener *net.UnixListener
-	err = withShortPath(n.Paths.Socket(), func(path string) error {
-		_ = os.Remove(path) // Whoever holds the state folder owns the socket, so this one is stale.
-		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
-		return err
-	})
+	listener, err := ListenUnix(n.Paths.Socket())
 	if err != nil {
 		return nil, err
-	}
-	listener.SetUnlinkOnClose(false)
-	if err := os.Chmod(n.Paths.Socket(), 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
 	}
 
 	mux := http.NewServeMux()

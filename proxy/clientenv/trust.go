@@ -17,8 +17,9 @@ const (
 	// BundleFile holds Waybill's CA and the public roots.
 	BundleFile = "bundle.pem"
 	extraFile  = "extra.pem"
-	javaFile   = "truststore.p12"
-	wgetFile   = "wgetrc"
+	// JavaFile holds the same, as a Java trust store.
+	JavaFile = "truststore.p12"
+	wgetFile = "wgetrc"
 )
 
 // SystemBundles are the places where systems keep their public roots.
@@ -67,7 +68,7 @@ func WriteTrust(dir string, own []byte) error {
 	return errors.Join(
 		renameio.WriteFile(filepath.Join(dir, BundleFile), encode(all), 0o644),
 		renameio.WriteFile(filepath.Join(dir, extraFile), encode(extra), 0o644),
-		renameio.WriteFile(filepath.Join(dir, javaFile), store, 0o644),
+		renameio.WriteFile(filepath.Join(dir, JavaFile), store, 0o644),
 		renameio.WriteFile(filepath.Join(dir, wgetFile), wget, wgetMode))
 }
 

@@ -73,7 +73,7 @@ func (s Settings) javaOptions() string {
 		"-Dhttp.nonProxyHosts=" + direct,
 		"-Djdk.http.auth.tunneling.disabledSchemes=",
 		"-Djavax.net.ssl.trustStoreType=PKCS12",
-		"-Djavax.net.ssl.trustStore=" + javaQuote(filepath.Join(s.TrustDir, javaFile)),
+		"-Djavax.net.ssl.trustStore=" + javaQuote(filepath.Join(s.TrustDir, JavaFile)),
 	}
 	// The last setting of a property wins.
 	ours := strings.Join(options, " ")

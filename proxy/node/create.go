@@ -124,6 +124,9 @@ func exposed(p *policy.Policy) string {
 	if p.ListenTLS != nil {
 		addresses = append(addresses, p.ListenTLS.Address)
 	}
+	if p.Gateway.Listen != "" {
+		addresses = append(addresses, p.Gateway.Listen)
+	}
 	if i := slices.IndexFunc(addresses, policy.BeyondLoopback); i >= 0 {
 		return addresses[i]
 	}

@@ -182,7 +182,7 @@ func listenTLS(n *Node) error {
 // ServeDoor gives l's connections to the proxy.
 func (n *Node) ServeDoor(l net.Listener, door proxy.Door) {
 	n.Go(func(context.Context) {
-		if err := n.Proxy.Serve(l, door); err != nil {
+		if err := n.Proxy.Serve(balanced{l, n.Proxy}, door); err != nil {
 			n.Fail(fmt.Errorf("serve %s: %w", l.Addr(), err))
 		}
 	})

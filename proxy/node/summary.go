@@ -52,7 +52,7 @@ func (n *Node) Summarize(ctx context.Context, runID string, only *policy.Caller)
 			return s, err
 		}
 		theirs := only == nil || r.Principal == only.Principal && r.Tenant == only.Tenant
-		if theirs && (r.Kind == receipts.KindReceipt || r.Kind == receipts.KindDenialsCounted) {
+		if theirs && (r.Kind == receipts.KindReceipt || r.Kind == receipts.KindDenialsCounted || r.Kind == receipts.KindDNSRefusal) {
 			s.add(r, places)
 		}
 	}

@@ -40,6 +40,7 @@ type Policy struct {
 	Retention   Retention             `yaml:"retention,blank"`
 	Limits      Limits                `yaml:"limits,blank"`
 	Clients     []*Client             `yaml:"clients"`
+	Gateway     Gateway               `yaml:"gateway"`
 	Review      Review                `yaml:"review,blank"`
 	Leases      *Leases               `yaml:"leases"`
 	Bindings    []*Binding            `yaml:"bindings,blank"`

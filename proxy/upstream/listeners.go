@@ -23,6 +23,16 @@ func (l *Listeners) Add(address net.Addr) {
 	}
 }
 
+// Ports returns the port of each.
+func (l *Listeners) Ports() (ports []uint16) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for _, own := range l.addresses {
+		ports = append(ports, own.Port())
+	}
+	return ports
+}
+
 // has reports whether a connection to address would reach one of them. local
 // says that the address is known to be this machine's.
 func (l *Listeners) has(address netip.AddrPort, local bool) bool {

@@ -1,0 +1,11 @@
+package gateway
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+)
+
+func originalDestination(*net.TCPConn) (netip.AddrPort, error) {
+	return netip.AddrPort{}, errors.ErrUnsupported
+}
