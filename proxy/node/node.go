@@ -62,7 +62,8 @@ func Open(c Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.Paths.DefaultPolicy && last.Format != 0 {
+	// Falling back from a fleet's policy would halt or approve in the wrong store.
+	if _, err := os.Stat(last.File); c.Paths.DefaultPolicy && (err == nil || last.SharedStore) {
 		c.Paths.Policy, c.Paths.DefaultPolicy = last.File, false
 	}
 	return open(c, forCommand)
