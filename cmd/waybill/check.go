@@ -57,7 +57,7 @@ With --against-log, list the past requests that the file would decide otherwise.
 			case againstLog:
 				return a.replay(cmd.Context(), p, past, strict)
 			}
-			return a.validate(p, strict)
+			return a.validate(cmd.Context(), p, strict)
 		},
 	}
 	flags := cmd.Flags()
@@ -80,7 +80,7 @@ func onlyIf(cmd *cobra.Command, holds bool, condition string, flags ...string) e
 	return nil
 }
 
-func (a *app) validate(p *policy.Policy, strict bool) error {
+func (a *app) validate(ctx context.Context, p *policy.Policy, strict bool) error {
 	summary, err := a.paths.Summary()
 	if err != nil {
 		return err
@@ -91,7 +91,8 @@ func (a *app) validate(p *policy.Policy, strict bool) error {
 		Digest   string          `json:"policy_digest"`
 		Bindings int             `json:"bindings"`
 		Warnings []*policy.Error `json:"warnings"`
-	}{p.File, p.Version, p.Digest, len(p.Bindings), p.Warnings(time.Now())}
+		Voided   int             `json:"manifests_voided"`
+	}{p.File, p.Version, p.Digest, len(p.Bindings), p.Warnings(time.Now()), a.countVoided(ctx, p)}
 	for _, rollback := range policy.Compare(summary, p).Rollbacks {
 		rollback.Err.Message += ", or this node will refuse the policy"
 		report.Warnings = append(report.Warnings, rollback.Err)
@@ -100,6 +101,7 @@ func (a *app) validate(p *policy.Policy, strict bool) error {
 		for _, warning := range report.Warnings {
 			a.sayf("warning: %s", warning)
 		}
+		a.sayVoided(report.Voided)
 		a.sayf("%s is valid: %s, %s.", p.File, counted(report.Bindings, "binding"), counted(len(report.Warnings), "warning"))
 	})
 	if err == nil && strict && len(report.Warnings) > 0 {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -131,11 +132,26 @@ func newManifestsEval(a *app) *cobra.Command {
 	}
 }
 
+// countVoided is how many approved manifests could cover no call under p. A
+// policy can be checked where there is no state folder, so none is created.
+func (a *app) countVoided(ctx context.Context, p *policy.Policy) int {
+	if summary, _ := a.paths.Summary(); len(summary.Bindings) == 0 {
+		return 0
+	}
+	var all []review.ManifestState
+	err := admin.ListManifests.Each(ctx, a.client, admin.ManifestFilter{}, func(m review.ManifestState) error {
+		all = append(all, m)
+		return nil
+	})
+	if err != nil {
+		a.notef("The manifests that this policy voids could not be counted: %s", err)
+	}
+	return manifest.Voided(all, nil, p)
+}
+
 // sayVoided tells how many manifests a policy voids, if any.
 func (a *app) sayVoided(count int) {
-	if count == 1 {
-		a.sayf("This policy voids 1 manifest. Its tool is denied until a person approves a renewal.")
-	} else if count > 1 {
-		a.sayf("This policy voids %d manifests. Their tools are denied until a person approves renewals.", count)
+	if count > 0 {
+		a.sayf("This policy voids %s. A tool with a void manifest is denied until a person approves its renewal.", counted(count, "manifest"))
 	}
 }
