@@ -91,20 +91,27 @@ func newReload(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "reload",
 		Short: "Put the policy file in force",
-		Long: `Put the policy file in force on the running server, all at once. When this
-returns, streams that lost their binding are closed. After an error, the old
-policy stays in force.`,
+		Long: `Put the policy file in force, all at once. When this returns, streams that lost
+their binding are closed. After an error, the old policy stays in force.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			req.Policy = a.client.NamedPolicy()
 			r, err := admin.Reload.Call(cmd.Context(), a.client, req)
 			if err != nil {
 				return err
 			}
+			a.noteIfIdle(r.Serving)
 			return show(a, r, func() { a.showReloaded(r) })
 		},
 	}
 	cmd.Flags().BoolVar(&req.AllowRollback, "allow-rollback", false, rollbackHelp)
 	return cmd
+}
+
+// noteIfIdle keeps a person who named the wrong state folder from trusting the result.
+func (a *app) noteIfIdle(serving bool) {
+	if !serving {
+		a.notef("waybill: no server is running on %s; this applies to the next one that starts there", a.paths.State)
+	}
 }
 
 func (a *app) showReloaded(r node.Reloaded) {
@@ -138,6 +145,7 @@ func newHalt(a *app, halted bool, use, short string) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.noteIfIdle(r.Serving)
 			return show(a, r, func() {
 				switch {
 				case r.Halted:

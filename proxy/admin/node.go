@@ -78,7 +78,7 @@ func (named NamedPolicy) check(n *node.Node) error {
 		"name that policy, stop the server, or use another state folder with --state")
 }
 
-// ReloadRequest asks the running server to read its policy file again.
+// ReloadRequest asks for the policy file to be read again.
 type ReloadRequest struct {
 	Policy        NamedPolicy `json:"policy,omitzero"`
 	AllowRollback bool        `json:"allow_rollback,omitzero"`
@@ -88,12 +88,6 @@ type ReloadRequest struct {
 var Reload = Define("reload", func(ctx context.Context, n *node.Node, req ReloadRequest) (node.Reloaded, error) {
 	if err := req.Policy.check(n); err != nil {
 		return node.Reloaded{}, err
-	}
-	if !n.Serving() {
-		if _, err := n.Policy(); err != nil {
-			return node.Reloaded{}, err
-		}
-		return node.Reloaded{}, problem.Hint(ErrNoServer, "`waybill serve` and `waybill run` read the policy when they start")
 	}
 	return n.Reload(node.Reason{Trigger: receipts.TriggerReload, Actor: Actor(ctx), AllowRollback: req.AllowRollback})
 })
@@ -109,6 +103,8 @@ type HaltResult struct {
 	Halted bool `json:"halted"`
 	// Changed is false if it was so already.
 	Changed bool `json:"changed"`
+	// Serving is false if no server runs on this state folder.
+	Serving bool `json:"serving"`
 }
 
 // Halt returns once traffic has stopped, or may go on.
@@ -121,7 +117,7 @@ var Halt = Define("halt", func(ctx context.Context, n *node.Node, req HaltReques
 	if err != nil {
 		return HaltResult{}, err
 	}
-	result, set := HaltResult{req.Halted, req.Halted != (reviews.HaltOrder() != nil)}, reviews.Resume
+	result, set := HaltResult{req.Halted, req.Halted != (reviews.HaltOrder() != nil), n.Serving()}, reviews.Resume
 	if req.Halted {
 		set = reviews.Halt
 	}

@@ -27,7 +27,7 @@ func Serve(n *node.Node) (stop func(), err error) {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/{name...}", func(w http.ResponseWriter, r *http.Request) {
 		if Actor(r.Context()) == "" {
-			http.Error(w, "the calling user is unknown", http.StatusForbidden)
+			http.Error(w, "only the server's own user and root may operate it", http.StatusForbidden)
 			return
 		}
 		request, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
@@ -53,11 +53,12 @@ func Serve(n *node.Node) (stop func(), err error) {
 	}, nil
 }
 
-// withPeer names the user at the other end of conn as the actor.
+// withPeer names the user at the other end of conn as the actor, if it is the
+// server's own user or root.
 func withPeer(ctx context.Context, conn net.Conn) context.Context {
 	if raw, err := conn.(*net.UnixConn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { // Without an actor, every request is refused.
-			if uid, err := peerUID(int(fd)); err == nil {
+			if uid, err := peerUID(int(fd)); err == nil && (uid == 0 || uid == os.Geteuid()) {
 				ctx = WithActor(ctx, userName(uid))
 			}
 		})

@@ -54,11 +54,16 @@ type Reloaded struct {
 	Warnings      []string               `json:"warnings,omitempty"`
 	// ManifestsVoided counts those that covered calls until now.
 	ManifestsVoided int `json:"manifests_voided"`
+	// Serving is false if no server runs, so that the policy awaits the next.
+	Serving bool `json:"serving"`
 }
 
 // Reload reads the policy file again, and returns once all of it is in force.
 // After an error, none of it is.
 func (n *Node) Reload(why Reason) (Reloaded, error) {
+	if !n.Serving() {
+		return n.adopt(why)
+	}
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
 	result, err := n.reload(why)
@@ -68,6 +73,19 @@ func (n *Node) Reload(why Reason) (Reloaded, error) {
 		n.Logger.Error().Str("hint", problem.From(err).Hint).Msg(err.Error())
 	}
 	return result, err
+}
+
+// adopt is a reload with no server to tell.
+func (n *Node) adopt(why Reason) (Reloaded, error) {
+	p, err := n.load()
+	if err != nil {
+		return Reloaded{}, err
+	}
+	change, err := n.compare(p, why)
+	if err != nil {
+		return Reloaded{}, err
+	}
+	return Reloaded{PolicyVersion: p.Version, PolicyDigest: p.Digest, Change: change.record, Warnings: n.warnings(p)}, n.commit(change)
 }
 
 func (n *Node) reload(why Reason) (Reloaded, error) {
@@ -113,7 +131,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	for _, apply := range appliers {
 		apply()
 	}
-	return Reloaded{next.Version, next.Digest, change.record, n.announce(next), voided}, nil
+	return Reloaded{next.Version, next.Digest, change.record, n.announce(next), voided, true}, nil
 }
 
 func (n *Node) newResolver(p *policy.Policy) (*resolver.Resolver, error) {
@@ -126,12 +144,17 @@ func (n *Node) announce(p *policy.Policy) []string {
 	n.review.Publish(review.Profile{PolicyVersion: p.Version, PolicyDigest: p.Digest})
 	n.closeCoveredReviews(p)
 	n.Logger.Info().Str("digest", p.Digest).Int("bindings", len(p.Bindings)).Msg("policy in force")
-	warnings := n.ca.Warnings()
-	for _, warning := range p.Warnings(n.Now()) {
-		warnings = append(warnings, warning.Error())
-	}
+	warnings := append(n.ca.Warnings(), n.warnings(p)...)
 	for _, warning := range warnings {
 		n.Logger.Warn().Msg(warning)
+	}
+	return warnings
+}
+
+// warnings are what a person should know of p as it comes into force.
+func (n *Node) warnings(p *policy.Policy) (warnings []string) {
+	for _, warning := range p.Warnings(n.Now()) {
+		warnings = append(warnings, warning.Error())
 	}
 	return warnings
 }

@@ -157,7 +157,9 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 		n.Go(n.watchPolicy)
 	}
 	n.ready.Store(true)
-	_, err = daemon.SdNotify(false, daemon.SdNotifyReady)
+	if !o.OnDemand { // Otherwise the unit is that of the `run` that started it.
+		_, err = daemon.SdNotify(false, daemon.SdNotifyReady)
+	}
 	return err
 }
 
