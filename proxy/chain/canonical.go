@@ -12,7 +12,8 @@ import (
 // Canonical is a call with nothing implicit left in it.
 type Canonical struct {
 	// Arguments are the bytes that are sent.
-	Arguments jsontext.Value
+	Arguments       jsontext.Value
+	ArgumentsDigest string
 	// Request is the canonical request, and Digest its digest.
 	Request jsontext.Value
 	Digest  string

@@ -8,6 +8,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/chain/authority"
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/chain/mcpgate"
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 )
 
@@ -20,7 +21,7 @@ func AddPlugin(p chain.Plugin) { added = append(added, p) }
 
 // plugins returns the chain, in the order in which a request meets it.
 func (n *Node) plugins(ctx context.Context, reviews *review.Service) ([]chain.Plugin, error) {
-	last, err := authority.New(ctx, reviews, n.Logger)
+	last, err := authority.New(ctx, reviews, func() *policy.Policy { return n.Proxy.Policy() }, n.Logger)
 	if err != nil {
 		return nil, err
 	}

@@ -38,6 +38,6 @@ func serveWorkers(n *Node) error {
 			return n.Proxy.Policy().Leases.TLS.TLS, nil
 		}})
 	}
-	n.ServeOn(l, Find[authority.Plugin](n).Workers(n.Log, n.Proxy.Policy))
+	n.ServeOn(l, Find[authority.Plugin](n).Workers(n.Log))
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/review/store"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // An execution is a worker's lease to commit, while it lasts.
@@ -57,7 +58,7 @@ func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl t
 				until = g.Until
 			}
 		}
-		e.Leased = append(e.Leased, p.Index)
+		e.Leased, e.WorkerRefusal = append(e.Leased, p.Index), ""
 		t.write(e)
 		executions.put(t, p.executionName(), &execution{a, until})
 		t.schedule(executions.key(p.executionName()), until)
@@ -67,6 +68,19 @@ func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl t
 		return time.Time{}, err
 	}
 	return until, refusal
+}
+
+// RefuseExecution notes that a worker was told not to commit p, which a server
+// may already have answered as if it were done.
+func (s *Service) RefuseExecution(ctx context.Context, p Part, why receipts.Reason) error {
+	return s.update(ctx, []store.Key{operations.key(p.name(p.OperationID))}, func(t *tx) error {
+		e, err := t.dispatched(p)
+		if err == nil && !slices.Contains(e.Leased, p.Index) {
+			e.WorkerRefusal = why
+			t.write(e)
+		}
+		return err
+	})
 }
 
 // ReportExecution ends a worker's lease. If it did not commit, p can be leased

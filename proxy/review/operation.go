@@ -70,6 +70,8 @@ type Operation struct {
 	// The service sets the rest.
 	UpdatedAt  time.Time `json:"updated_at,omitzero"`
 	Resolution *Act      `json:"resolution,omitzero"`
+	// WorkerRefusal is why a worker behind the server was last told not to commit.
+	WorkerRefusal receipts.Reason `json:"worker_refusal,omitzero"`
 	// Retired is true once only the effect hash, the state and the progress are kept.
 	Retired bool `json:"retired,omitzero"`
 }

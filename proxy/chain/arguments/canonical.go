@@ -92,8 +92,9 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 	if err != nil {
 		return err
 	}
-	if w.changed {
+	if r.ArgumentsDigest = r.InputDigest; w.changed {
 		r.Arguments = encode(root)
+		r.ArgumentsDigest = mcp.Digest(r.Arguments)
 	}
 	w.contract.seal(r, root, w.steps)
 	return w.checkAllowed(root)
@@ -116,6 +117,9 @@ func (w *walk) noteSupplied(root value, top shape) error {
 			return t.Field == path || isDefault(t) && within(path, t.Field)
 		})
 		v, present := at(root, path)
+		if fields, _ := root.(object); !present {
+			v, present = fields[path] // a declared name may itself hold a dot
+		}
 		switch rule := w.contract.Rules[path]; {
 		case explained:
 		case present && rule != nil && rule.Boundary:

@@ -68,7 +68,9 @@ func (w *walk) lookUp(path string, rule *policy.Argument, v value) (value, error
 		return nil, w.refuse(denial.UnknownValue, path, encode(v), "%s cannot be looked up as a name for %q", brief(encode(v)), path)
 	}
 	escaped := strings.ReplaceAll(url.QueryEscape(name), "+", "%20")
+	asked := time.Now()
 	body, err := w.lookup(strings.Replace(rule.Lookup.URL, policy.LookupPlaceholder, escaped, 1))
+	w.deadline = w.deadline.Add(time.Since(asked))
 	if errors.Is(err, ErrNotFound) {
 		return nil, w.refuse(denial.UnknownValue, path, encode(v), "the lookup service knows no %s for %q", brief(encode(v)), path)
 	}

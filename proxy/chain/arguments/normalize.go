@@ -181,6 +181,10 @@ func (w *walk) fill(path, name string, fields object, s shape) error {
 	if raw == nil || slices.Contains(w.contract.Forbidden, path) {
 		return nil
 	}
+	// What defaults add is paid for, so that a short input cannot become a huge one.
+	if w.fuel -= len(raw) / 4; w.exhausted() {
+		return errTooCostly
+	}
 	v, err := decode(raw, maxSchemaValues)
 	if err != nil {
 		return err

@@ -163,6 +163,13 @@ func TestABoundaryThatTheCallerDidNotChooseIsMarked(t *testing.T) {
 	}
 }
 
+func TestANameWithADotCannotStandInForANestedField(t *testing.T) {
+	r, err := contract(t, `{"type":"object"}`, "o.env: {boundary: true}").Normalize(jsontext.Value(`{"o.env":"staging","o":{"env":"production"}}`), nil)
+	if got := string(r.Boundary["o.env"]); err != nil || got != `"production"` {
+		t.Errorf("the boundary is %s; %v", got, err)
+	}
+}
+
 func TestAManifestFixesAndForbidsArguments(t *testing.T) {
 	c := contract(t, props(`"service":{},"notes":{},"region":{"default":"eu"},"publish":{"default":false}`), "publish: {aliases: [live]}")
 	c.Allowed = map[string]jsontext.Value{"service": jsontext.Value(`"pay"`), "region": jsontext.Value(`["eu","us"]`)}
@@ -239,6 +246,7 @@ func TestHostileSchemasAreBounded(t *testing.T) {
 		"the same under not":             {`{` + defs + `,"not":{"$ref":"#/$defs/0"}}`, `{}`},
 		"recursion that doubles":         {`{"patternProperties":{"a":{"$ref":"#"},"^a":{"$ref":"#"}}}`, nested},
 		"a default that contains itself": {`{"properties":{"a":{"$ref":"#","default":{}},"b":{"$ref":"#","default":{}}}}`, `{}`},
+		"a long default in a long array": {props(`"a":{"items":` + props(`"s":{"default":"`+strings.Repeat("s", 100_000)+`"}`) + `}`), `{"a":[` + strings.Repeat("{},", 9999) + `{}]}`},
 		"a pattern that backtracks":      {props(`"s":{"not":{"pattern":"^(a+)+$"}}`), `{"s":"` + strings.Repeat("a", 80) + `!"}`},
 	} {
 		t.Run(name, func(t *testing.T) {

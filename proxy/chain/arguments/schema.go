@@ -18,6 +18,9 @@ const (
 	baseSteps       = 100_000
 	stepsPerByte    = 16
 	patternTime     = 2 * time.Second
+	// Steps differ in cost, so there is a limit on time too, far above what honest work takes.
+	baseTime    = 10 * time.Second
+	timePerByte = 4 * time.Microsecond
 )
 
 var errTooCostly = errors.New("checking these arguments against it takes too much work")
@@ -47,7 +50,7 @@ type compiled struct {
 	// defaults holds each subschema's default as JSON, so that every use gets a value of its own.
 	defaults map[*jsonschema.Schema][]byte
 	fuel     int
-	matching time.Duration
+	deadline time.Time
 }
 
 func (s *Schema) borrow() (*compiled, error) {
@@ -95,11 +98,15 @@ func (noLoader) Load(string) (value, error) {
 
 // allow starts the meter for arguments of the given size.
 func (c *compiled) allow(size int) {
-	c.fuel, c.matching = baseSteps+stepsPerByte*size, 0
+	c.fuel = baseSteps + stepsPerByte*size
+	c.deadline = time.Now().Add(baseTime + timePerByte*time.Duration(size))
 }
 
 func (c *compiled) step() error {
-	if c.fuel--; c.fuel < 0 {
+	if c.fuel--; c.fuel%64 == 0 && time.Now().After(c.deadline) {
+		c.fuel = -1
+	}
+	if c.exhausted() {
 		return errTooCostly
 	}
 	return nil
@@ -127,9 +134,8 @@ func (p pattern) MatchString(text string) bool {
 	if p.meter.exhausted() {
 		return false
 	}
-	start := time.Now()
 	matched, err := p.Regexp.MatchString(text)
-	if p.meter.matching += time.Since(start); err != nil || p.meter.matching > patternTime {
+	if err != nil || time.Now().After(p.meter.deadline) {
 		p.meter.fuel = -1
 	}
 	return matched

@@ -118,19 +118,14 @@ func encode(v value) jsontext.Value {
 func equal(a, b value) bool { return bytes.Equal(encode(a), encode(b)) }
 
 // at returns the field that a dotted path names.
-func at(v value, path string) (value, bool) {
-	fields, _ := v.(object)
-	if found, ok := fields[path]; ok {
-		return found, true
-	}
-	for i, c := range path {
-		if c == '.' {
-			if found, ok := at(fields[path[:i]], path[i+1:]); ok {
-				return found, true
-			}
+func at(v value, path string) (_ value, present bool) {
+	for name := range strings.SplitSeq(path, ".") {
+		fields, _ := v.(object)
+		if v, present = fields[name]; !present {
+			break
 		}
 	}
-	return nil, false
+	return v, present
 }
 
 // within reports whether path is outer or lies inside it.

@@ -42,6 +42,10 @@ func (c *call) takesUp(r review.Review) bool {
 	return r.Status == review.Approved && r.Call.Key == c.key(c.op.Committed)
 }
 
+func (c *call) joins(r review.Review) bool {
+	return r.Status == review.Pending && r.Call.Key == c.key(c.op.Committed)
+}
+
 func (c *call) use(approval review.Review) {
 	if c.approval = approval; c.op.ID == "" {
 		c.op.ID = ownID(approval.ID)
@@ -65,10 +69,7 @@ func (c *call) authorize(ctx context.Context) error {
 			return err
 		}
 		// That an approval is lost is said at once. The next try waits like any other.
-		joined := slices.ContainsFunc(earlier, func(r review.Review) bool {
-			return r.Status == review.Pending && r.Call.Key == c.key(c.op.Committed)
-		})
-		if err := c.ask(ctx, refusal, earlier); hold == 0 || refusal.ReviewID == "" || news && !joined {
+		if err := c.ask(ctx, refusal, earlier); hold == 0 || refusal.ReviewID == "" || news && !slices.ContainsFunc(earlier, c.joins) {
 			return err
 		}
 
@@ -191,6 +192,10 @@ func (c *call) withBoundary(refusal *denial.Error, field string, approved jsonte
 
 // ask opens or joins the review of this call, and returns refusal with its id.
 func (c *call) ask(ctx context.Context, refusal *denial.Error, earlier []review.Review) error {
+	refusal.Hint += ". Once a reviewer approves it, make the same call again"
+	if i := slices.IndexFunc(earlier, c.joins); i >= 0 {
+		return refer(refusal, earlier[i].ID)
+	}
 	return c.open(ctx, refusal, c.question(refusal, earlier))
 }
 
@@ -199,11 +204,12 @@ func (p *Plugin) open(ctx context.Context, refusal *denial.Error, question revie
 	if err != nil {
 		return err
 	}
-	refusal.ReviewID = opened.ID
-	refusal.Hint += fmt.Sprintf(". A person can decide with `waybill review show %s`", opened.ID)
-	if question.PreviousOperation == "" {
-		refusal.Hint += "; once it is approved, make the same call again"
-	}
+	return refer(refusal, opened.ID)
+}
+
+func refer(refusal *denial.Error, id string) error {
+	refusal.ReviewID = id
+	refusal.Hint += fmt.Sprintf(". A person can start with `waybill review show %s`", id)
 	return refusal
 }
 

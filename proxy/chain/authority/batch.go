@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -71,7 +70,7 @@ func (b *batch) stop(why error) {
 // turned away the first chunk, which the client must see for itself, as with a
 // challenge or a redirect.
 func (b *batch) sendChunk(ctx context.Context, next chain.Next) (declined *http.Response, err error) {
-	b.leasedAt = time.Time{}
+	b.checked = check{}
 	leave, err := b.queues.enter(ctx, b.x.Binding)
 	if err != nil {
 		return nil, err

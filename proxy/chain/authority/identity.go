@@ -142,10 +142,12 @@ type firstOutcome struct {
 	State       review.State   `json:"state"`
 	ReceiptID   receipts.ID    `json:"receipt_id,omitzero"`
 	Result      jsontext.Value `json:"result,omitzero"`
+	// WorkerRefusal says that the effect was stopped after the server had answered.
+	WorkerRefusal receipts.Reason `json:"worker_refusal,omitzero"`
 }
 
 func withOutcome(refusal *denial.Error, op *review.Operation) *denial.Error {
-	first := firstOutcome{OperationID: op.ID, State: op.State, Result: op.Result}
+	first := firstOutcome{OperationID: op.ID, State: op.State, Result: op.Result, WorkerRefusal: op.WorkerRefusal}
 	if len(op.Attempts) > 0 {
 		first.ReceiptID = op.Attempts[len(op.Attempts)-1].Receipt
 	}
@@ -165,6 +167,9 @@ func (c *call) duplicate(ctx context.Context, op review.Operation) error {
 	c.op, c.status, c.committed = op, receipts.DuplicateInFlight, nil
 	refusal := denial.OperationInFlight.Hintf("another request has taken up this operation, so this one was not sent; ask again later")
 	switch {
+	case op.State == review.Completed && op.WorkerRefusal != "":
+		c.status = receipts.DuplicateCompleted
+		refusal = denial.OperationDuplicate.Hintf("the server accepted this operation, but its worker was then told not to commit; the operation is over, and another try needs a new id")
 	case op.State == review.Completed || op.Retired:
 		c.status = receipts.DuplicateCompleted
 		refusal = denial.OperationDuplicate.Hintf("this operation has already run, and was not sent again; first_outcome tells what came of it")

@@ -45,9 +45,13 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 	x := l.exchange
 	l.before = l.op
 	if l.op.ID != "" {
+		digest := x.Call.Canonical.ArgumentsDigest
+		if l.chunk != "" {
+			digest = mcp.Digest(x.Call.Arguments)
+		}
 		token, err := l.signer.sign(&reference{
 			Scope: l.scope, Operation: l.op.ID, Authority: l.authority(), Chunk: l.chunk, Part: l.op.Committed,
-			ArgumentsDigest: mcp.Digest(x.Call.Arguments),
+			ArgumentsDigest: digest,
 			PolicyVersion:   x.Policy.Version, BindingVersion: x.Binding.Version, Origin: x.Origin, Path: x.Request.URL.EscapedPath(),
 		})
 		if err != nil {
@@ -98,10 +102,12 @@ func (l *leg) claim(ctx context.Context, _ chain.Peer) error {
 	}
 	// The claim is seen through even if the client leaves, so that it is never left unsettled.
 	found, err := l.review.Claim(context.WithoutCancel(ctx), review.Claim{Operation: op, Receipt: x.Record.ID, Exclusive: !l.named && op.State == ""})
-	switch cause := denial.From(err).Cause; {
-	case err == nil:
+	if err == nil {
 		l.op, l.claimed = found, true
-	case cause == denial.OperationInFlight || cause == denial.OperationDuplicate || cause == denial.OperationUnknown || cause == denial.OperationEffectChanged:
+		return nil
+	}
+	switch denial.From(err).Cause {
+	case denial.OperationInFlight, denial.OperationDuplicate, denial.OperationUnknown, denial.OperationEffectChanged:
 		l.blocker = &found
 	default:
 		l.op.Attempts = found.Attempts
@@ -111,9 +117,9 @@ func (l *leg) claim(ctx context.Context, _ chain.Peer) error {
 
 // recheck follows the proxy's own, which covers the principal, the tenant, the
 // roles and the binding, and the manifest's, which covers the policy version.
-func (l *leg) recheck(ctx context.Context, _ *policy.Caller, _ *policy.Policy) (err error) {
+func (l *leg) recheck(ctx context.Context, _ *policy.Caller, current *policy.Policy) (err error) {
 	l.lease.Release()
-	l.leasedAt = l.review.Now()
+	l.checked = check{l.review.Now(), current.Version}
 	l.lease, err = l.review.Lease(ctx, l.authority())
 	return err
 }

@@ -28,10 +28,11 @@ import (
 
 // A Plugin is the last in the chain, and comes after the arguments plugin.
 type Plugin struct {
-	review *review.Service
-	logger zerolog.Logger
-	signer signer
-	queues queues
+	review  *review.Service
+	inForce func() *policy.Policy
+	logger  zerolog.Logger
+	signer  signer
+	queues  queues
 	// batches holds the operationKey of each batch that this node is sending.
 	batches sync.Map
 }
@@ -41,10 +42,10 @@ type operationKey struct {
 	id string
 }
 
-// New returns the plugin.
-func New(ctx context.Context, service *review.Service, logger zerolog.Logger) (*Plugin, error) {
+// New returns the plugin. inForce gives the current policy.
+func New(ctx context.Context, service *review.Service, inForce func() *policy.Policy, logger zerolog.Logger) (*Plugin, error) {
 	key, err := service.Secret(ctx, "operation-references")
-	return &Plugin{review: service, logger: logger, signer: key, queues: queues{turns: map[string]chan struct{}{}}}, err
+	return &Plugin{review: service, inForce: inForce, logger: logger, signer: key, queues: queues{turns: map[string]chan struct{}{}}}, err
 }
 
 var errNotCanonical = errors.New("a call reached the authority plugin with arguments other than its canonical ones")
@@ -117,7 +118,13 @@ type call struct {
 	// it took effect; nil if that is not known.
 	sent      bool
 	committed *bool
-	leasedAt  time.Time
+	// checked is the last check of the newest leg, if that leg got so far.
+	checked check
+}
+
+type check struct {
+	at            time.Time
+	policyVersion string
 }
 
 func (c *call) needsApproval() bool {
@@ -130,9 +137,9 @@ func (c *call) authority() review.Authority {
 
 // measure finds the call's effect hash and its records.
 func (c *call) measure() error {
-	arguments := c.x.Call.Canonical.Arguments
+	canonical := c.x.Call.Canonical
 	c.effectHash = mcp.Digest(mcp.Object{
-		{Name: "arguments", Value: arguments},
+		{Name: "arguments_digest", Value: mcp.Quote(canonical.ArgumentsDigest)},
 		{Name: "tenant", Value: mcp.Quote(c.scope.Tenant)},
 		{Name: "tool", Value: mcp.Quote(c.x.Call.Name)},
 	}.JSON())
@@ -141,7 +148,7 @@ func (c *call) measure() error {
 	if batch == nil {
 		return nil
 	}
-	members, err := mcp.ParseObject(arguments)
+	members, err := mcp.ParseObject(canonical.Arguments)
 	if err != nil {
 		return err
 	}

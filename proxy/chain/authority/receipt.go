@@ -2,7 +2,6 @@ package authority
 
 import (
 	"maps"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -37,19 +36,15 @@ func judge(e *receipts.ExecutionAuthority, refusal *denial.Error, left bool) *re
 }
 
 func (c *call) verdict(operationID string, committed *bool) *receipts.ExecutionAuthority {
+	checked := c.checked
+	if checked.at.IsZero() {
+		checked = check{c.review.Now(), c.inForce().Version}
+	}
 	return &receipts.ExecutionAuthority{
 		OperationID: operationID, EffectHash: c.effectHash, Principal: c.scope.Principal, Tenant: c.scope.Tenant,
-		ApprovalID: c.approval.ID, ValidUntil: c.approval.ValidUntil, PolicyVersionChecked: c.x.Policy.Version,
-		CheckedAt: c.checkedAt(), EffectCommitted: committed,
+		ApprovalID: c.approval.ID, ValidUntil: c.approval.ValidUntil, PolicyVersionChecked: checked.policyVersion,
+		CheckedAt: checked.at, EffectCommitted: committed,
 	}
-}
-
-// checkedAt is when the last leg got its leave to send, or now if none has it.
-func (c *call) checkedAt() time.Time {
-	if c.leasedAt.IsZero() {
-		return c.review.Now()
-	}
-	return c.leasedAt
 }
 
 // describe puts the operation and its authority in the call's record.
@@ -118,8 +113,11 @@ func (c *call) close(refusal *denial.Error) {
 	}
 }
 
-// tell adds a verdict's fields to a denial, which has its own reason.
+// tell adds a verdict's fields to a denial, which has its own reason. That a
+// failed call had been allowed would only mislead its reader.
 func tell(refusal *denial.Error, verdict receipts.ExecutionAuthority) {
 	verdict.Reason = ""
-	denial.With(refusal, verdict)
+	if denial.With(refusal, verdict); verdict.Outcome != receipts.AuthorityBlocked {
+		delete(refusal.Fields, "outcome")
+	}
 }

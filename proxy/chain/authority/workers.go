@@ -2,6 +2,7 @@ package authority
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -17,11 +18,11 @@ import (
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
-// Workers returns the lease API. current gives the policy in force.
-func (p *Plugin) Workers(log *receipts.Log, current func() *policy.Policy) http.Handler {
+// Workers returns the lease API.
+func (p *Plugin) Workers(log *receipts.Log) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("POST "+lease.AcquirePath, endpoint(p, log, current, (*job).acquire))
-	mux.Handle("POST "+lease.ReportPath, endpoint(p, log, current, (*job).report))
+	mux.Handle("POST "+lease.AcquirePath, endpoint(p, log, (*job).acquire))
+	mux.Handle("POST "+lease.ReportPath, endpoint(p, log, (*job).report))
 	return mux
 }
 
@@ -39,9 +40,9 @@ type job struct {
 }
 
 // endpoint authenticates a worker, reads its request, and records any refusal.
-func endpoint[Request, Answer any](p *Plugin, log *receipts.Log, current func() *policy.Policy, serve func(*job, context.Context, Request) (Answer, error)) http.HandlerFunc {
+func endpoint[Request, Answer any](p *Plugin, log *receipts.Log, serve func(*job, context.Context, Request) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		j := &job{Plugin: p, log: log, policy: current()}
+		j := &job{Plugin: p, log: log, policy: p.inForce()}
 		token, _ := strings.CutPrefix(req.Header.Get("Authorization"), "Bearer ")
 		if j.worker = j.policy.Leases.Authenticate(token); j.worker == nil {
 			w.Header().Set("WWW-Authenticate", `Bearer realm="waybill"`)
@@ -82,7 +83,7 @@ func (j *job) load(ctx context.Context, token string) (err error) {
 		return denial.InvalidReference.Hintf("the ledger no longer holds this operation in full")
 	}
 	if id := j.Authority.ApprovalID; id != "" {
-		if j.approval, err = j.review.Review(ctx, id); err != nil {
+		if j.approval, err = j.review.Review(ctx, id); err != nil && !errors.Is(err, review.ErrNotFound) {
 			return err
 		}
 	}
@@ -188,8 +189,13 @@ func (j *job) refuse(ctx context.Context, err error) *denial.Error {
 		refusal.Fields = nil
 		tell(refusal, *judge(verdict, refusal, false))
 	}
-	if refusal.Cause == denial.ApprovalExpired || refusal.Cause == denial.ApprovalRevoked {
-		j.askAgain(ctx, refusal)
+	if r.ExecutionAuthority != nil && refusal.Cause != denial.InvalidReference && refusal.Cause != denial.OperationDuplicate && j.op.WorkerRefusal != refusal.Reason {
+		if err := j.review.RefuseExecution(ctx, j.part(), refusal.Reason); err != nil {
+			j.logger.Warn().Err(err).Str("operation", j.op.ID).Msg("a worker's refusal is not in the ledger")
+		}
+		if refusal.Cause == denial.ApprovalExpired || refusal.Cause == denial.ApprovalRevoked {
+			j.askAgain(ctx, refusal)
+		}
 	}
 	refusal.ReceiptID = r.ID
 	if err := j.log.Append(r); err != nil {
