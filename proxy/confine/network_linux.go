@@ -30,10 +30,15 @@ var everywhere = &net.IPNet{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}
 func newNetwork() (n network, err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if n.inside, err = netns.Get(); err != nil {
+	// The library's own path goes by process id, and /proc is still the host's.
+	const current = "/proc/thread-self/ns/net"
+	if n.inside, err = netns.GetFromPath(current); err != nil {
 		return n, err
 	}
-	if n.gate, err = netns.New(); err != nil {
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return n, err
+	}
+	if n.gate, err = netns.GetFromPath(current); err != nil {
 		return n, err
 	}
 	// With one hardware address at both ends and no ARP, the cable carries at once.
