@@ -219,7 +219,7 @@ func (p peer) Facts() chain.PeerFacts {
 }
 
 func (p peer) Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error) {
-	x := p.x
+	x, asked := p.x, p.Facts()
 	if err := x.reconnect(); err != nil {
 		return nil, err
 	}
@@ -231,8 +231,13 @@ func (p peer) Ask(ctx context.Context, purpose receipts.Purpose, req *http.Reque
 		}
 		return part.send()
 	})
-	if err == nil {
-		resp.Body.(*partBody).lender = x
+	if err != nil {
+		return nil, err
 	}
-	return resp, err
+	resp.Body.(*partBody).lender = x
+	if x.facts = part.facts; p.Facts() != asked {
+		_ = resp.Body.Close()
+		return nil, denial.ConnectFailed.Hintf("%s closed the connection, and another peer answered the next", x.Origin)
+	}
+	return resp, nil
 }

@@ -56,12 +56,7 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 	if err := x.recordIntent(); err != nil {
 		return nil, err
 	}
-	for _, confirm := range x.Confirm {
-		if err := confirm(x.ctx, peer{x}); err != nil {
-			return nil, err
-		}
-	}
-	if err := x.reconnect(); err != nil {
+	if err := x.confirm(); err != nil {
 		return nil, err
 	}
 	if !x.conn.Alive() {
@@ -90,6 +85,24 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 		maskResponse(resp, x.mask)
 	}
 	return resp, x.gateRedirect(resp)
+}
+
+// confirm runs the plugins' live checks. If a connection had to be replaced
+// meanwhile and another peer answered, what they saw is void and all starts again.
+func (x *exchange) confirm() (err error) {
+	checked := peer{x}.Facts()
+	for _, confirm := range x.Confirm {
+		if err = confirm(x.ctx, peer{x}); err != nil {
+			break
+		}
+	}
+	if err == nil {
+		err = x.reconnect()
+	}
+	if (peer{x}).Facts() != checked && x.ctx.Err() == nil {
+		return upstream.ErrNotSent
+	}
+	return err
 }
 
 func (x *exchange) want() upstream.Want {

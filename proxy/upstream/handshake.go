@@ -20,6 +20,10 @@ const (
 
 func (n *Network) tlsConfig(d Destination) *tls.Config {
 	config := pinning.ClientConfig(string(d.Origin.Host), n.Roots, d.Binding.Pins)
+	if d.Binding.MCP != nil {
+		// A resumed session repeats the identity of an earlier one, and manifests bind the present one.
+		config.ClientSessionCache = nil
+	}
 	if own := d.Binding.ClientCertificate; own != nil {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return own, nil }
 	}
