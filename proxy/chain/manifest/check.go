@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -146,7 +147,7 @@ func (c *check) guard(x *chain.Exchange) {
 			live = c.plugin.capability(x, o, x.Call.Name)
 			// An older observation may let a call through, but only a fresh one stops it.
 			if reuse == 0 || !stops(compare(c.manifest, live), x.Binding.MCP, x.Call.Tool, live) && c.plugin.current(ctx, x, o.deployment) == nil {
-				return c.judge(ctx, x, o, live)
+				return cmp.Or(c.judge(ctx, x, o, live), c.withdrawn(x.Caller))
 			}
 			reuse = 0
 		}
@@ -155,17 +156,13 @@ func (c *check) guard(x *chain.Exchange) {
 		if err := c.plugin.config.Review.Err(); err != nil {
 			return err
 		}
-		state, _ := c.plugin.config.Review.Manifest(c.manifest.ID)
-		if state.Status == review.Expired || current.Version != live.policyVersion {
+		if now := c.plugin.config.Review.Now(); !now.Before(c.manifest.ExpiresAt) || current.Version != live.policyVersion {
 			live.policyVersion = current.Version
 			if err := c.judge(ctx, x, o, live); err != nil {
 				return err
 			}
 		}
-		if state.Status != review.Approved || !c.manifest.Covers(caller) {
-			return denial.ManifestRevoked.Hintf("manifest %s was revoked or replaced, or its caller changed, while the call waited; send the call again", c.manifest.ID)
-		}
-		return c.plugin.inDate(o.deployment)
+		return cmp.Or(c.withdrawn(caller), c.plugin.inDate(o.deployment))
 	})
 	if x != c.x {
 		x.Done = append(x.Done, func(*denial.Error) {
@@ -173,6 +170,14 @@ func (c *check) guard(x *chain.Exchange) {
 			c.conclude(x, x.Written())
 		})
 	}
+}
+
+// withdrawn denies a call whose manifest has ceased to cover it while it waited.
+func (c *check) withdrawn(caller *policy.Caller) error {
+	if state, _ := c.plugin.config.Review.Manifest(c.manifest.ID); state.Status != review.Approved || !c.manifest.Covers(caller) {
+		return denial.ManifestRevoked.Hintf("manifest %s ceased to cover this caller while the call waited; send the call again to learn what it needs now", c.manifest.ID)
+	}
+	return nil
 }
 
 // unobserved notes why the server could not be observed, and returns err.

@@ -82,7 +82,9 @@ func (e *exchange) run(ctx context.Context, next chain.Next) (*http.Response, er
 	}
 	e.Request.Header.Set("Accept-Encoding", "identity")
 	resp, err := next(sending, e.Exchange)
-	if err != nil {
+	if errors.Is(err, context.Canceled) {
+		return nil, context.Cause(sending)
+	} else if err != nil {
 		return nil, err
 	}
 	return e.relay(ctx, resp)
