@@ -15,6 +15,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/export"
 )
 
 // ListReceipts gives the records that a query selects, as they were signed.
@@ -147,6 +148,8 @@ type ExportRequest struct {
 // formats write an export, by name.
 var formats = map[string]func(io.Writer, iter.Seq2[receipts.Proven, error]) error{
 	"jsonl": receipts.WriteLines,
+	"ocsf":  export.WriteOCSF,
+	"csv":   export.WriteCSV,
 }
 
 // ExportReceipts gives the file that holds the selected records.

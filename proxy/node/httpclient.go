@@ -8,14 +8,24 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/waybill-proxy/waybill/resolver"
 )
 
 // HTTPClient returns a client for one of Waybill's own services, such as an
 // OIDC issuer. It needs no binding, follows no redirect, ignores proxy
 // variables, and uses the DNS and the trust of the policy now in force.
 func (n *Node) HTTPClient() *http.Client {
-	names := n.Proxy.Resolver()
-	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+	return &http.Client{
+		Timeout:       15 * time.Second,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport:     &http.Transport{DialContext: dialer(n.Proxy.Resolver()), TLSClientConfig: &tls.Config{RootCAs: n.Proxy.Policy().Roots}, IdleConnTimeout: time.Minute},
+	}
+}
+
+// dialer connects to one of Waybill's own services, at any address that names gives.
+func dialer(names *resolver.Resolver) func(ctx context.Context, network, address string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		host, port, err := net.SplitHostPort(address)
 		if err != nil {
 			return nil, err
@@ -29,10 +39,5 @@ func (n *Node) HTTPClient() *http.Client {
 			err = errors.Join(err, dialErr)
 		}
 		return nil, err
-	}
-	return &http.Client{
-		Timeout:       15 * time.Second,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport:     &http.Transport{DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: n.Proxy.Policy().Roots}, IdleConnTimeout: time.Minute},
 	}
 }

@@ -45,7 +45,7 @@ type Policy struct {
 	Leases      *Leases               `yaml:"leases"`
 	Bindings    []*Binding            `yaml:"bindings,blank"`
 	BodyClasses map[string]*BodyClass `yaml:"body_classes,blank"`
-	Export      []*Sink               `yaml:"export,blank"`
+	Export      Sinks                 `yaml:"export,blank"`
 	Metrics     *Metrics              `yaml:"metrics"`
 
 	// File is where the policy was loaded from, and empty after Parse.

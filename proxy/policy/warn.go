@@ -27,6 +27,11 @@ func (p *Policy) Warnings(now time.Time) []*Error {
 			warn(c.source, "learn_until", "%s may reach any public address that has no binding until %s", c.Principal, c.LearnUntil.Format(time.RFC3339))
 		}
 	}
+	for _, s := range p.Export {
+		if s.exposesSecret() {
+			warn(s.source, "url", "the sink %s gets its secret over the network without TLS", s.Name)
+		}
+	}
 	for _, b := range p.Bindings {
 		if b.Expired(now) {
 			warn(b.source, "expires_at", "the binding %s expired at %s, and denies every request", b.Name(), b.ExpiresAt.Format(time.RFC3339))
