@@ -80,7 +80,7 @@ func (s *Service) member(t *tx) *member {
 // heartbeat is in memory before the leave is used; one that commits after it
 // sees the heartbeat, and waits for this node or for its leave to lapse.
 func (s *Service) beat(ctx context.Context) error {
-	for {
+	for entered := time.Now(); ; {
 		began, reported := time.Now(), int64(0)
 		j := &job{probe: true, rule: func(t *tx) error {
 			m := s.member(t)
@@ -92,7 +92,11 @@ func (s *Service) beat(ctx context.Context) error {
 			return err
 		}
 		s.confirmed.Store(&began)
-		if reported == s.obeyed() || ctx.Err() != nil {
+		// A decision is waiting for this node, so report again as soon as there is news.
+		for reported < s.epoch.Load() && reported == s.obeyed() && time.Since(began) < beatInterval {
+			time.Sleep(time.Millisecond)
+		}
+		if reported == s.obeyed() || ctx.Err() != nil || time.Since(entered) >= beatInterval {
 			return nil
 		}
 	}
@@ -102,7 +106,8 @@ func (s *Service) beat(ctx context.Context) error {
 func (s *Service) cutIfUnconfirmed(context.Context) error {
 	was := s.stopped
 	if s.stopped = s.Halted() != nil; s.stopped && !was {
-		s.notify()
+		s.urgent.Store(true)
+		s.rouse()
 	}
 	return nil
 }

@@ -120,7 +120,7 @@ func (l *Lease) Release() {
 func (s *Service) obeyed() int64 {
 	s.leases.mu.Lock()
 	defer s.leases.mu.Unlock()
-	epoch, now := s.epoch.Load(), time.Now()
+	epoch, now := s.heard.Load(), time.Now()
 	for l := range s.leases.open {
 		if now.Before(l.until) {
 			epoch = min(epoch, l.epoch)

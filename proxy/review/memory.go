@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 )
@@ -26,8 +27,11 @@ func (t *tx) announce(k store.Key) {
 // memory is this node's copy of what requests need.
 type memory struct {
 	refreshMu sync.Mutex
-	// epoch is the last change that is in the copy, and that listeners have heard of.
-	epoch  atomic.Int64
+	// epoch is the last change that is in the copy, and heard the last that listeners have acted on.
+	epoch, heard atomic.Int64
+	// urgent is set while listeners have yet to hear of a change that concerns them.
+	urgent atomic.Bool
+	wake   chan struct{}
 	loaded bool
 	halt   atomic.Pointer[Act]
 
@@ -46,7 +50,7 @@ type memory struct {
 
 func (m *memory) init() {
 	m.clear()
-	m.changed = make(chan struct{})
+	m.changed, m.wake = make(chan struct{}), make(chan struct{}, 1)
 }
 
 func (m *memory) clear() {
@@ -141,29 +145,60 @@ func (s *Service) refresh(ctx context.Context) error {
 	s.changed = make(chan struct{})
 	s.joined, s.joinedAt = map[string]*Review{}, latest.Epoch
 	s.mu.Unlock()
-	if authority {
-		s.notify()
+	if s.loaded = true; authority {
+		s.urgent.Store(true)
 	}
-	s.loaded = true
 	s.epoch.Store(latest.Epoch)
+	s.rouse()
 	return nil
 }
 
 // OnChange has f called after a halt, the end of a run, an approval or a
 // revocation, made on this node or another, before the call that made it
-// returns. f may use the methods that answer from memory, and no others.
+// returns. Calls of f do not overlap, and one may stand for several changes.
 func (s *Service) OnChange(f func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.listeners = append(s.listeners, f)
 }
 
-func (s *Service) notify() {
-	s.mu.RLock()
-	listeners := s.listeners
-	s.mu.RUnlock()
-	for _, f := range listeners {
-		f()
+func (s *Service) rouse() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// tellListeners runs apart from all else, since a listener may wait for
+// requests that are themselves using the store.
+func (s *Service) tellListeners() {
+	for {
+		select {
+		case <-s.closed:
+			return
+		case <-s.wake:
+		}
+		epoch := s.epoch.Load()
+		if s.urgent.Swap(false) {
+			s.mu.RLock()
+			listeners := s.listeners
+			s.mu.RUnlock()
+			for _, f := range listeners {
+				f()
+			}
+		}
+		s.heard.Store(epoch)
+	}
+}
+
+// awaitListeners returns once they have acted on all that is in memory now.
+func (s *Service) awaitListeners() {
+	for epoch := s.epoch.Load(); s.heard.Load() < epoch; {
+		select {
+		case <-s.closed:
+			return
+		case <-time.After(time.Millisecond):
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,21 +105,27 @@ func Move(ctx context.Context, c Config) (moved Moved, err error) {
 		return nil, err
 	}
 	moved = Moved{}
-	if err := direct(ctx, to, func(t *tx, w store.Writer) error {
-		if source.Move != nil && source.Move.ID == t.MovedIn {
-			return nil
-		}
-		if err := t.canReceive(source); err != nil {
-			return err
-		}
-		if err := copyTables(ctx, from, w, moved); err != nil {
-			return err
-		}
-		if err := mark(func(t *tx) { t.Move = &move{ID: newID("move")} }); err != nil {
-			return err
-		}
+	receive := func(then func(*tx, store.Writer) error) error {
+		return direct(ctx, to, func(t *tx, w store.Writer) error {
+			if source.Move != nil && source.Move.ID == t.MovedIn {
+				return nil
+			}
+			if err := t.canReceive(source); err != nil {
+				return err
+			}
+			return then(t, w)
+		})
+	}
+	// The file is marked before the copy exists, but not for a move that would be refused.
+	if err := receive(func(*tx, store.Writer) error { return nil }); err != nil {
+		return nil, err
+	}
+	if err := mark(func(t *tx) { t.Move = cmp.Or(t.Move, &move{ID: newID("move")}) }); err != nil {
+		return nil, err
+	}
+	if err := receive(func(t *tx, w store.Writer) error {
 		t.receive(source)
-		return nil
+		return copyTables(ctx, from, w, moved)
 	}); err != nil {
 		return nil, err
 	}

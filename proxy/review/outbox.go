@@ -2,6 +2,7 @@ package review
 
 import (
 	"context"
+	"slices"
 
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -29,6 +30,10 @@ func (s *Service) post(t *tx) {
 func (s *Service) deliver(records []*receipts.Record) {
 	if len(records) == 0 {
 		return
+	}
+	// The end of a run counts the receipts of the streams that it cut.
+	if slices.ContainsFunc(records, func(r *receipts.Record) bool { return r.Kind == receipts.KindRunEnd }) {
+		s.awaitListeners()
 	}
 	ctx := context.Background()
 	s.outboxMu.Lock()
@@ -61,6 +66,9 @@ func (s *Service) redeliver(ctx context.Context) error {
 		left = append(left, r)
 		return nil
 	})
-	s.deliver(left)
+	if err == nil && len(left) > 0 {
+		err = s.refresh(ctx)
+		s.deliver(left)
+	}
 	return err
 }

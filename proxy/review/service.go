@@ -111,6 +111,7 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	s.SetPendingLimit(DefaultPendingLimit)
 	s.memory.init()
 	s.writer.Go(s.commitGroups)
+	s.writer.Go(s.tellListeners)
 	background, stop := context.WithCancel(context.Background())
 	s.stop = stop
 	if err := s.start(ctx); err != nil {
