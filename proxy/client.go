@@ -42,13 +42,18 @@ type client struct {
 type credentials struct {
 	address     netip.Addr
 	certificate *x509.Certificate
-	token       string
+	// root is the CA that vouched for certificate.
+	root  *x509.Certificate
+	token string
 }
 
 func (s *Server) identify(ctx context.Context, p *policy.Policy, c credentials) (*policy.Caller, *denial.Error) {
 	if c.token == "" {
 		if c.certificate != nil && s.config.Now().After(c.certificate.NotAfter) {
 			return nil, denial.ClientNotAllowed.Hintf("the client certificate expired on %s", c.certificate.NotAfter.Format(time.RFC3339))
+		}
+		if c.root != nil && !p.ListenTLS.Trusts(c.root) {
+			return nil, denial.ClientNotAllowed.Hintf("the CA of the client certificate is no longer in listen_tls.client_cas")
 		}
 		if caller, ok := p.Identify(c.address, c.certificate); ok {
 			return caller, nil
@@ -122,7 +127,7 @@ func (c *client) secure() bool {
 		return false
 	}
 	if chains := conn.ConnectionState().VerifiedChains; len(chains) > 0 {
-		c.credentials.certificate = chains[0][0]
+		c.credentials.certificate, c.credentials.root = chains[0][0], chains[0][len(chains[0])-1]
 	}
 	return true
 }

@@ -142,6 +142,11 @@ func (t *TLSListener) validate(*loader) error {
 	return nil
 }
 
+// Trusts reports whether root is one of the listener's client_cas.
+func (t *TLSListener) Trusts(root *x509.Certificate) bool {
+	return t != nil && slices.ContainsFunc(t.ClientCAs, func(c Certificates) bool { return slices.ContainsFunc(c.Parsed, root.Equal) })
+}
+
 // checkListen checks an address to listen on. Port 0 picks a free one.
 func checkListen(address string) error {
 	host, port, err := net.SplitHostPort(address)
