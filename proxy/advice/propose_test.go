@@ -192,7 +192,7 @@ func FuzzEdit(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string, which uint8) {
 		r := denials[int(which)%len(denials)]
-		p, err := policy.Parse([]byte(text), t.TempDir())
+		p, err := policy.Parse([]byte(text), ".")
 		if err != nil {
 			return
 		}

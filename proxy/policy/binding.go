@@ -63,7 +63,7 @@ type Binding struct {
 // httpKeys are the rules that need Waybill to read the traffic.
 var httpKeys = []string{
 	"tls_spki_sha256", "methods", "paths", "record_paths", "request_body_classes",
-	"credential", "client_certificate", "mcp", "redirects",
+	"credential", "client_certificate", "mcp", "redirects", "body_digest",
 }
 
 func (b *Binding) defaults() { b.Scheme, b.Inspect, b.BodyDigest = HTTPS, true, true }

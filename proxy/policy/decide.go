@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -33,8 +34,7 @@ type Match struct {
 func (p *Policy) Connect(q Query) (Match, *denial.Error) {
 	s := p.sites.find(q.Origin.Host, q.Origin.Port)
 	if s == nil {
-		q.Origin.Scheme = ""
-		return p.unbound(q)
+		return p.unbound(q, "")
 	}
 	if s.first.Tunnel() {
 		return Match{Binding: s.first}, s.first.admits(q)
@@ -47,7 +47,7 @@ func (p *Policy) Connect(q Query) (Match, *denial.Error) {
 func (p *Policy) Decide(q Query) (Match, *denial.Error) {
 	s := p.sites.find(q.Origin.Host, q.Origin.Port)
 	if s == nil {
-		return p.unbound(q)
+		return p.unbound(q, q.Origin.Scheme)
 	}
 	if s.first.Scheme != q.Origin.Scheme {
 		return Match{Binding: s.first}, denial.NoBinding.Hintf("%s is bound as %s, not %s; use that, or change the binding's scheme",
@@ -102,9 +102,11 @@ func (c *Caller) Learning(now time.Time) bool {
 	return c != nil && !now.IsZero() && now.Before(c.LearnUntil)
 }
 
-func (p *Policy) unbound(q Query) (Match, *denial.Error) {
+// unbound decides where no binding does. known is the scheme, if that is more than a guess.
+func (p *Policy) unbound(q Query, known Scheme) (Match, *denial.Error) {
 	o, learning := q.Origin, q.Caller.Learning(q.Now)
 	if learning && !p.ownRoute.NamesOnly {
+		o.Scheme = known
 		return Match{Binding: &Binding{
 			Scheme: o.Scheme, Host: string(o.Host), Port: o.Port, Inspect: o.Scheme != TCP,
 			Route: p.ownRoute, MaxHops: learnedHops, Learned: true,
@@ -114,6 +116,8 @@ func (p *Policy) unbound(q Query) (Match, *denial.Error) {
 	why := ""
 	if learning {
 		why = " (learning is off on a names_only route, where addresses cannot be checked)"
+	} else if known == "" && o.Scheme != TCP && o.Port != o.Scheme.DefaultPort() {
+		why = " (which needs scheme: tcp if it does not speak HTTP)"
 	}
 	return Match{}, denial.NoBinding.Hintf("no binding covers %s%s; to allow it, add under bindings: - %s", o.Authority(), why, BindingLine(o))
 }
@@ -123,16 +127,11 @@ const learnedHops = 30
 
 // BindingLine writes the shortest binding for an origin whose scheme may be unknown.
 func BindingLine(o Origin) string {
-	if o.Scheme == "" && o.Port == HTTP.DefaultPort() {
-		o.Scheme = HTTP
-	}
 	line := "{host: " + string(o.Host)
 	if strings.ContainsAny(string(o.Host), ":*") {
 		line = "{host: " + strconv.Quote(string(o.Host))
 	}
-	if o.Scheme == "" {
-		o.Scheme = HTTPS
-	}
+	o.Scheme = cmp.Or(o.Scheme, HTTPS)
 	if o.Scheme != HTTPS {
 		line += ", scheme: " + string(o.Scheme)
 	}

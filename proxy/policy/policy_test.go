@@ -95,6 +95,10 @@ bindings:
     expires_at: 2031-09-07T11:00:00+02:00
     credential: {header: authorization, prefix: "Bearer ", from_file: token}
     client_certificate: {certificate: cert.pem, key: key.pem}
+    mcp:
+      tools:
+        inspect: {approval: each_call, arguments: {stage: {aliases: [target], values: {a: b, c: d}, boundary: true}}}
+        update: {batch: {argument: ids, chunk_size: 20}}
 body_classes:
   metadata: {fields: [service]}
 `
@@ -135,6 +139,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"UTF-16":           string(wide),
 		"no last newline":  strings.TrimSpace(everyKey),
 		"document markers": "---\n" + everyKey + "---\n",
+		"offset, no colon": strings.ReplaceAll(everyKey, "+02:00", "+0200"),
 		"one item":         strings.ReplaceAll(everyKey, "[/v2/]", "/v2/"),
 		"another order":    strings.ReplaceAll(everyKey, "[get, HEAD]", "[HEAD, GET]"),
 		"stated defaults":  strings.ReplaceAll(everyKey, `"*.docs.test"`, "\"*.docs.test\"\n    port: 443\n    redirects: deny"),
@@ -221,6 +226,10 @@ func TestBadPoliciesNameLineColumnAndCause(t *testing.T) {
 		{"bindings:\n  - host: a.test\n   port: 1", "3:4", "not valid YAML"},
 		{"bindings:\n  - host: a.test\n    methods: [GET\n  - host: b.test", "4:9", "starts at line 3"},
 		{"route: a\n# caf\xe9\n", "2:", "UTF-8"},
+		{"route:\u00a0a\nlisten: b", "2:", "line 1 holds a space that is not a plain one (U+00A0)"},
+		{"clients: [{principal: ci\u00a0agents}]", "1:23", "U+00A0"},
+		{"route: “corp”", "1:8", "typographic quote"},
+		{"```yaml\nroute: a\n```", "1:1", "Markdown fence"},
 		{"route: a\n---\nroute: b", "2:1", "second YAML document"},
 		{"bindings: &a [{<<: *a}]", "1:", "expected keys"},
 		{"listen: 8080", "1:9", "address and a port"},

@@ -21,6 +21,9 @@ func decodeScalar(n *yaml.Node, v reflect.Value) error {
 	if !strings.HasPrefix(n.ShortTag(), "!!") {
 		return fmt.Errorf("YAML reads %q as a tag; put the value in quotes", n.Tag)
 	}
+	if pasted := pastedCharacter(n.Value); pasted != "" && n.Style == 0 {
+		return fmt.Errorf("%q holds %s; retype it, or put the value in plain quotes", n.Value, pasted)
+	}
 	var err error
 	switch target := v.Addr().Interface().(type) {
 	case *time.Time:
@@ -88,7 +91,7 @@ func parseBool(text string) (value, ok bool) {
 
 // parseTime reads a moment with its zone, or a date, which starts at midnight UTC.
 func parseTime(text string) (time.Time, error) {
-	for _, layout := range []string{time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04Z07:00", time.DateOnly} {
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04Z07:00", time.DateOnly} {
 		// The zero time stands for "never", so it cannot be written.
 		if t, err := time.Parse(layout, strings.ToUpper(text)); err == nil && !t.IsZero() {
 			return t.UTC(), nil

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -42,9 +43,38 @@ func syntaxError(text []byte, decoder *yaml.Decoder, err error) *Error {
 		line, column := place(state.FieldByName("context_mark"))
 		cause += fmt.Sprintf(" %s that starts at line %d, column %d", context, line, column)
 	}
-	if lines := bytes.Split(text, []byte("\n")); e.Line <= len(lines) && bytes.HasPrefix(bytes.TrimLeft(lines[e.Line-1], " "), []byte("\t")) {
-		cause += "; indent with spaces, not tabs"
-	}
-	e.Message = "not valid YAML: " + cause
+	e.Message = "not valid YAML: " + cause + likelyCause(string(text), e.Line)
 	return e
+}
+
+// likelyCause looks for what is hard to see, on the line of a syntax error and the one before.
+func likelyCause(text string, errorLine int) string {
+	lines := strings.SplitN(text, "\n", errorLine+1)
+	for number := min(errorLine, len(lines)); number >= max(errorLine-1, 1); number-- {
+		line, _, _ := strings.Cut(strings.TrimPrefix(lines[number-1], "\ufeff"), "#")
+		switch pasted := pastedCharacter(line); {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return "; indent with spaces, not tabs"
+		case strings.HasPrefix(line, "```"):
+			return "; remove the Markdown fence"
+		case pasted != "":
+			return fmt.Sprintf("; line %d holds %s", number, pasted)
+		}
+	}
+	return ""
+}
+
+// pastedCharacter describes the first character in text that word processors
+// and web pages put in place of a plain space or quote, if there is one.
+func pastedCharacter(text string) string {
+	for _, r := range text {
+		switch {
+		case r < utf8.RuneSelf:
+		case unicode.Is(unicode.Zs, r) || r == '\u200b' || r == '\ufeff':
+			return fmt.Sprintf("a space that is not a plain one (%U)", r)
+		case strings.ContainsRune("‘’“”„", r):
+			return fmt.Sprintf("a typographic quote (%U)", r)
+		}
+	}
+	return ""
 }
