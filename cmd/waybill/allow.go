@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -69,7 +68,10 @@ Without a terminal it is only shown, unless you pass --yes.`,
 // server only if that puts nothing else in force along with the edit.
 func (a *app) offer(ctx context.Context, edit *advice.Edit, yes bool) error {
 	if err := show(a, edit, func() {
-		a.sayf("This edit would %s.\n\n%s\n", edit.Summary, block(strings.TrimSuffix(edit.Diff, "\n")))
+		a.sayf("This edit would %s.\n\n%s", edit.Summary, block(edit.Diff))
+		for _, note := range edit.Notes {
+			a.sayf("%s", note)
+		}
 	}); err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type Edit struct {
 	// Summary says what the edit allows, and Diff shows it in unified form.
 	Summary string `json:"summary"`
 	Diff    string `json:"diff"`
+	// Notes say what else the reviewer should know.
+	Notes []string `json:"notes,omitempty"`
 	// Base is the digest of the policy that the edit applies to.
 	Base string `json:"policy_digest"`
 
@@ -78,14 +80,23 @@ func (e *editor) finish(summary string) (*Edit, error) {
 	}
 	unified := diff.Diff(name, bytes.ReplaceAll(before, []byte("\r"), nil), name, bytes.ReplaceAll(e.text, []byte("\r"), nil))
 	_, unified, _ = bytes.Cut(unified, []byte("\n"))
-	return &Edit{summary, string(unified), p.Digest, p, after}, nil
+	return &Edit{Summary: summary, Diff: string(unified), Base: p.Digest, before: p, after: after}, nil
 }
 
 // Add is the edit that appends drafts to a policy's bindings.
 func Add(p *policy.Policy, drafts []*Draft) (*Edit, error) {
 	e := newEditor(p)
 	e.add(drafts...)
-	return e.finish("add the learned bindings")
+	edit, err := e.finish("add the learned bindings")
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range drafts {
+		for _, note := range d.Notes {
+			edit.Notes = append(edit.Notes, string(d.Host)+": "+note)
+		}
+	}
+	return edit, nil
 }
 
 // Policy is the policy as the edit leaves it.
