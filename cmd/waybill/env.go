@@ -53,7 +53,7 @@ until it expires, or until "waybill runs end".`,
 
 func (a *app) openUnleased(cmd *cobra.Command, flags *runFlags) (run *openRun, err error) {
 	if flags.remote.server != "" {
-		return a.openRemote(cmd.Context(), flags)
+		return a.openRemote(cmd.Context(), flags, false)
 	}
 	req, err := flags.asRequest(0)
 	if err != nil {

@@ -104,7 +104,7 @@ func (a *app) runCommand(ctx context.Context, flags *runFlags, args []string) (r
 	flags.request.Confined = launcher.confined()
 	var run *openRun
 	if flags.remote.server != "" {
-		run, err = a.openRemote(ctx, flags)
+		run, err = a.openRemote(ctx, flags, true)
 	} else {
 		run, err = a.openLeased(ctx, flags)
 	}

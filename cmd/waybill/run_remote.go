@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -44,7 +45,8 @@ func (f *remoteFlags) add(cmd *cobra.Command) {
 	}
 }
 
-func (a *app) openRemote(ctx context.Context, flags *runFlags) (*openRun, error) {
+// openRemote opens a run on another host. If kept, it ends soon after this process does.
+func (a *app) openRemote(ctx context.Context, flags *runFlags, kept bool) (*openRun, error) {
 	f := flags.remote
 	req, err := flags.asRequest(0)
 	if err != nil {
@@ -83,6 +85,21 @@ func (a *app) openRemote(ctx context.Context, flags *runFlags) (*openRun, error)
 	opened, err := post[node.OpenedRun](ctx, transport, server.String()+node.OpenRunPath, credential, req)
 	if err != nil {
 		return nil, err
+	}
+	if kept {
+		request := node.KeepRequest{Secret: rand.Text()}
+		keep := func() error {
+			_, err := post[struct{}](ctx, transport, server.String()+node.KeepRunPath, opened.Token, request)
+			return err
+		}
+		if err := keep(); err != nil {
+			return nil, err
+		}
+		go func() {
+			for range time.Tick(node.KeepGrace / 10) {
+				_ = keep() // The next one may get through. If none does, the run's requests say that it has ended.
+			}
+		}()
 	}
 	if via.Scheme == "https" {
 		opened.Trust += string(roots)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -15,11 +17,20 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/problem"
 )
 
-// The paths at which the proxy port opens and ends a remote run.
+// The paths at which the proxy port opens, keeps and ends a remote run.
 const (
 	OpenRunPath = "/v1/runs"
+	KeepRunPath = "/v1/runs/keep"
 	EndRunPath  = "/v1/runs/end"
 )
+
+// KeepGrace is how long a remote run outlasts the last word from its keeper.
+const KeepGrace = 5 * time.Minute
+
+// A KeepRequest ties a remote run to the one process that knows Secret.
+type KeepRequest struct {
+	Secret string `json:"secret"`
+}
 
 // direct serves requests that are addressed to the proxy port itself. Anyone
 // who can connect reaches it, so it has nothing secret and nothing of the admin API.
@@ -32,7 +43,8 @@ func (n *Node) direct() http.Handler {
 	mux.HandleFunc("GET /proxy.pac", servePAC)
 	mux.HandleFunc("GET /wpad.dat", servePAC)
 	mux.HandleFunc("POST "+OpenRunPath, func(w http.ResponseWriter, r *http.Request) { n.openRemoteRun(w, r, runners) })
-	mux.HandleFunc("POST "+EndRunPath, n.endRemoteRun)
+	mux.HandleFunc("POST "+KeepRunPath, n.inRun(n.keepRemoteRun))
+	mux.HandleFunc("POST "+EndRunPath, n.inRun(n.endRemoteRun))
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "This is Waybill's proxy port: set HTTPS_PROXY to it. Its CA certificate is at /ca.pem.", http.StatusBadRequest)
 	})
@@ -60,18 +72,13 @@ func (n *Node) openRemoteRun(w http.ResponseWriter, r *http.Request, runners *ru
 	caller, err := runners.identify(r.Context(), n, p, peer.Addr(), bearer(r))
 	if err != nil {
 		n.refusals.Warn().Err(err).Stringer("client", peer.Addr()).Msg("refused to open a run")
-		w.Header().Set("WWW-Authenticate", `Bearer realm="waybill"`)
 		refuse(w, http.StatusUnauthorized, problem.Hint(fmt.Errorf("the credential opens no run from %s", peer.Addr()),
 			"check runner_credential_file or oidc, and from, under `clients` in the node's policy; the node's log has the cause"))
 		return
 	}
-	var req RunRequest
-	body, err := io.ReadAll(r.Body)
-	if err == nil && len(body) > 0 {
-		err = json.Unmarshal(body, &req, json.RejectUnknownMembers(true))
-	}
+	req, err := readJSON[RunRequest](r)
 	if err != nil {
-		refuse(w, http.StatusBadRequest, problem.Usagef("read the request: %w", err))
+		refuse(w, http.StatusBadRequest, err)
 		return
 	}
 	if req.Principal != "" && req.Principal != caller.Principal || req.Tenant != "" && req.Tenant != caller.Tenant {
@@ -83,15 +90,32 @@ func (n *Node) openRemoteRun(w http.ResponseWriter, r *http.Request, runners *ru
 	answer(w, run, err)
 }
 
-func (n *Node) endRemoteRun(w http.ResponseWriter, r *http.Request) {
-	run, err := n.review.Run(r.Context(), bearer(r))
-	if err != nil {
-		w.Header().Set("WWW-Authenticate", `Bearer realm="waybill"`)
-		refuse(w, http.StatusUnauthorized, err)
-		return
+// inRun admits requests that bear the token of an open run.
+func (n *Node) inRun(serve func(http.ResponseWriter, *http.Request, *policy.Caller)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if run, err := n.review.Run(r.Context(), bearer(r)); err != nil {
+			refuse(w, http.StatusUnauthorized, err)
+		} else {
+			serve(w, r, run)
+		}
 	}
+}
+
+func (n *Node) keepRemoteRun(w http.ResponseWriter, r *http.Request, run *policy.Caller) {
+	req, err := readJSON[KeepRequest](r)
+	if !run.Address.IsValid() {
+		err = errors.New("this run was opened on the node itself")
+	}
+	if err == nil {
+		err = n.review.KeepRun(r.Context(), bearer(r), req.Secret, KeepGrace)
+	}
+	answer(w, struct{}{}, err)
+}
+
+func (n *Node) endRemoteRun(w http.ResponseWriter, r *http.Request, run *policy.Caller) {
 	var summary Summary
-	if err = n.review.EndRun(r.Context(), bearer(r)); err == nil {
+	err := n.review.EndRun(r.Context(), bearer(r))
+	if err == nil {
 		summary, err = n.Summarize(r.Context(), run.RunID, run)
 	}
 	answer(w, summary, err)
@@ -116,7 +140,24 @@ func answer[T any](w http.ResponseWriter, result T, err error) {
 	}
 }
 
-func refuse(w http.ResponseWriter, status int, err error) { writeJSON(w, status, problem.From(err)) }
+func refuse(w http.ResponseWriter, status int, err error) {
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="waybill"`)
+	}
+	writeJSON(w, status, problem.From(err))
+}
+
+// readJSON takes an empty body as the zero value.
+func readJSON[T any](r *http.Request) (value T, err error) {
+	body, err := io.ReadAll(r.Body)
+	if err == nil && len(body) > 0 {
+		err = json.Unmarshal(body, &value, json.RejectUnknownMembers(true))
+	}
+	if err != nil {
+		return value, problem.Usagef("read the request: %w", err)
+	}
+	return value, nil
+}
 
 func writeJSON[T any](w http.ResponseWriter, status int, value T) {
 	w.Header().Set("Content-Type", "application/json")

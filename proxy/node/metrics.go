@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
@@ -159,6 +160,11 @@ func (n *Node) expiries() map[expiring]time.Time {
 	}
 	for _, c := range p.Clients {
 		add("learning", c.Principal, c.LearnUntil)
+	}
+	for _, m := range n.review.AllManifests() {
+		if m.Status == review.Approved && m.IssuedFor.RunID == "" {
+			add("manifest", m.Server.Name, m.ExpiresAt)
+		}
 	}
 	return ends
 }

@@ -24,6 +24,9 @@ type Run struct {
 	policy.Caller `json:",embed"`
 	OpenedAt      time.Time `json:"opened_at"`
 	ExpiresAt     time.Time `json:"expires_at"`
+	// Keeper and KeptUntil are set by KeepRun: a secret's hash, and the expiry that the run was opened with.
+	Keeper    string    `json:"keeper,omitzero"`
+	KeptUntil time.Time `json:"kept_until,omitzero"`
 }
 
 // runs are named by the hash of their token, which is stored nowhere.
@@ -88,6 +91,30 @@ func (s *Service) rememberedRun(name string) *Run {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return s.runs[name]
+}
+
+// KeepRun makes a run end after grace unless it is called again, and never later
+// than the run would have. The first call sets a secret that each later one must
+// repeat, so that the token alone cannot keep its run alive.
+func (s *Service) KeepRun(ctx context.Context, token, secret string, grace time.Duration) error {
+	name, keeper := TokenHash(token), TokenHash(secret)
+	return s.update(ctx, nil, func(t *tx) error {
+		run := runs.get(t, name)
+		if run == nil || !t.now.Before(run.ExpiresAt) || cmp.Or(run.Keeper, keeper) != keeper {
+			return denial.CredentialsRequired.Hintf("the run has ended, or another process keeps it")
+		}
+		if run.Keeper == "" {
+			run.Keeper, run.KeptUntil = keeper, run.ExpiresAt
+		}
+		t.unschedule(runs.key(name), run.ExpiresAt)
+		if run.ExpiresAt = t.now.Add(grace); run.ExpiresAt.After(run.KeptUntil) {
+			run.ExpiresAt = run.KeptUntil
+		}
+		runs.put(t, name, run)
+		t.announce(runs.key(name))
+		t.schedule(runs.key(name), run.ExpiresAt)
+		return nil
+	})
 }
 
 // Runs returns the open runs, oldest first.
