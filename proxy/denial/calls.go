@@ -36,5 +36,6 @@ var (
 	InvalidOperationID     = Refusal(DispatchBlocked, "invalid_operation_id")
 	InvalidContinuation    = Refusal(DispatchBlocked, "invalid_continuation")
 	InvalidReference       = Refusal(DispatchBlocked, "invalid_operation_reference")
+	LeaseRefused           = Refusal(FreshApprovalRequired, "lease_refused")
 	ChunkFailed            = Refusal(DispatchBlocked, "chunk_failed")
 )

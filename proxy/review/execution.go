@@ -52,13 +52,16 @@ func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl t
 			t.dirty = true // the clock that refused must outlive a restart
 			return nil
 		}
+		if slices.Contains(e.Refused, p.Index) {
+			return denial.LeaseRefused.Hintf("this job has been refused before, and that is final")
+		}
 		until = t.now.Add(ttl)
 		for _, id := range []string{a.ApprovalID, a.ManifestID} {
 			if g := grants.get(t, id); g != nil && g.Until.Before(until) {
 				until = g.Until
 			}
 		}
-		e.Leased, e.WorkerRefusal = append(e.Leased, p.Index), ""
+		e.Leased = append(e.Leased, p.Index)
 		t.write(e)
 		executions.put(t, p.executionName(), &execution{a, until})
 		t.schedule(executions.key(p.executionName()), until)
@@ -75,8 +78,8 @@ func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl t
 func (s *Service) RefuseExecution(ctx context.Context, p Part, why receipts.Reason) error {
 	return s.update(ctx, []store.Key{operations.key(p.name(p.OperationID))}, func(t *tx) error {
 		e, err := t.dispatched(p)
-		if err == nil && !slices.Contains(e.Leased, p.Index) {
-			e.WorkerRefusal = why
+		if err == nil && !slices.Contains(e.Leased, p.Index) && !slices.Contains(e.Refused, p.Index) {
+			e.WorkerRefusal, e.Refused = why, append(e.Refused, p.Index)
 			t.write(e)
 		}
 		return err

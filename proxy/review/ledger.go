@@ -280,7 +280,7 @@ func (s *Service) Resolve(ctx context.Context, by Act, scope Scope, id string, e
 			verdict, state = receipts.VerdictExecuted, Completed
 			e.Committed += e.InFlight
 		} else {
-			e.Leased = slices.Clone(e.Executed)
+			e.Leased, e.Refused, e.WorkerRefusal = slices.Clone(e.Executed), nil, ""
 		}
 		if e.Committed > 0 && (!executed || e.Committed < e.Records) {
 			state = Stopped

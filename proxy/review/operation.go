@@ -97,6 +97,8 @@ type entry struct {
 	Leased []int `json:"leased,omitempty"`
 	// Executed holds those of them that a worker reported committed.
 	Executed []int `json:"executed,omitempty"`
+	// Refused holds the parts that a worker was told not to commit, which is final.
+	Refused []int `json:"refused,omitempty"`
 	// Queued is its place in the queue for retirement.
 	Queued int64 `json:"queued,omitzero"`
 

@@ -189,11 +189,11 @@ func (j *job) refuse(ctx context.Context, err error) *denial.Error {
 		refusal.Fields = nil
 		tell(refusal, *judge(verdict, refusal, false))
 	}
-	if r.ExecutionAuthority != nil && refusal.Cause != denial.InvalidReference && refusal.Cause != denial.OperationDuplicate && j.op.WorkerRefusal != refusal.Reason {
+	if r.ExecutionAuthority != nil && refusal.Cause != denial.InvalidReference && refusal.Cause != denial.OperationDuplicate {
 		if err := j.review.RefuseExecution(ctx, j.part(), refusal.Reason); err != nil {
 			j.logger.Warn().Err(err).Str("operation", j.op.ID).Msg("a worker's refusal is not in the ledger")
 		}
-		if refusal.Cause == denial.ApprovalExpired || refusal.Cause == denial.ApprovalRevoked {
+		if j.op.WorkerRefusal == "" && (refusal.Cause == denial.ApprovalExpired || refusal.Cause == denial.ApprovalRevoked) {
 			j.askAgain(ctx, refusal)
 		}
 	}
