@@ -27,7 +27,7 @@ const (
 // marks are the members of which a shared record has at least one. Text inside
 // a JSON string cannot match, as its quotes are escaped.
 var marks = [][]byte{
-	[]byte(`"tool":`), []byte(`"review":`), []byte(`"reviewer":`), []byte(`"operation_identity":`),
+	[]byte(`"tool":`), []byte(`"mcp_method":`), []byte(`"review":`), []byte(`"reviewer":`), []byte(`"operation_identity":`),
 	[]byte(`"kind":"run_`), []byte(`"kind":"policy_change"`),
 }
 
@@ -93,11 +93,22 @@ func (p *publisher) resume(ctx context.Context) (*receipts.Checkpoint, error) {
 			last.CutFrom = last.Checkpoint
 		}
 	}
+	for _, run := range last.Runs {
+		p.served[run] = &receipts.Record{Kind: receipts.KindRunEnd, RunID: run}
+	}
 	now, err := p.log.Checkpoint()
 	if err != nil {
 		return nil, err
 	}
-	return last.CutFrom, p.reviews.PublishLog(ctx, review.Publication{Keys: p.log.Keys(), Checkpoint: now, Copied: p.copied, CutFrom: last.CutFrom})
+	return last.CutFrom, p.publish(ctx, review.Publication{Checkpoint: now, Copied: p.copied, CutFrom: last.CutFrom})
+}
+
+func (p *publisher) publish(ctx context.Context, news review.Publication) error {
+	p.mu.Lock()
+	news.Runs = slices.Sorted(maps.Keys(p.served))
+	p.mu.Unlock()
+	news.Keys = p.log.Keys()
+	return p.reviews.PublishLog(ctx, news)
 }
 
 func (p *publisher) observe(r *receipts.Record) {
@@ -140,7 +151,7 @@ func (p *publisher) round(ctx context.Context) error {
 	for err == nil && p.copied < checkpoint.Size {
 		before := min(max(p.copied, p.log.Status().First)+stride, checkpoint.Size)
 		if err = p.copy(ctx, receipts.Query{From: p.copied, Before: before}); err == nil {
-			err = p.reviews.PublishLog(ctx, review.Publication{Keys: p.log.Keys(), Checkpoint: checkpoint, Copied: before})
+			err = p.publish(ctx, review.Publication{Checkpoint: checkpoint, Copied: before})
 		}
 		if err == nil {
 			p.copied = before

@@ -19,6 +19,8 @@ type Publication struct {
 	Checkpoint *receipts.Checkpoint `json:"checkpoint,omitzero"`
 	// Copied is the index before which its shared records are in the store.
 	Copied int64 `json:"copied"`
+	// Runs are those that have receipts in its log, and no end there yet.
+	Runs []string `json:"runs,omitempty"`
 	// CutFrom is a checkpoint that it published, and that its log no longer holds.
 	CutFrom *receipts.Checkpoint `json:"cut_from,omitzero"`
 }
