@@ -62,6 +62,25 @@ var switchCases = suite{
 		r.ok(r.Sweep(r.ctx))
 		testkit.Eventually(t, "the run's end", func() bool { return len(r.log.of(receipts.KindRunEnd)) == 1 })
 	},
+	"a kept run ends after its keeper falls silent, and never later than it would have": func(t *testing.T, r *rig) {
+		kept, _, err := r.OpenRun(r.ctx, agent, time.Hour)
+		r.ok(err)
+		dropped, _, err := r.OpenRun(r.ctx, agent, time.Hour)
+		r.ok(err)
+		r.ok(r.KeepRun(r.ctx, dropped, "secret", 25*time.Minute))
+		r.denied(r.KeepRun(r.ctx, dropped, "a guess", time.Hour), denial.CredentialsRequired)
+		for range 3 {
+			r.ok(r.KeepRun(r.ctx, kept, "secret", 25*time.Minute))
+			r.advance(19 * time.Minute)
+			r.ok(r.Sweep(r.ctx))
+		}
+		r.ok(errOf(r.Run(r.ctx, kept)))
+		r.denied(r.KeepRun(r.ctx, dropped, "secret", time.Hour), denial.CredentialsRequired)
+		r.advance(4 * time.Minute)
+		r.denied(errOf(r.Run(r.ctx, kept)), denial.CredentialsRequired)
+		r.ok(r.Sweep(r.ctx))
+		testkit.Eventually(t, "both ends", func() bool { return len(r.log.of(receipts.KindRunEnd)) == 2 })
+	},
 	"a halt outlives a crash, and stops claims and leases": func(t *testing.T, r *rig) {
 		r.ok(r.Halt(r.ctx, alice))
 		r.crash()
