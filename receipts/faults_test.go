@@ -326,7 +326,7 @@ func TestTheReserveIsGivenUpOnlyForAFullDiskAndComesBack(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	check(t, l.WithReserve(func() error {
-		if l.folder.has(reserveName) {
+		if fill(t, l, "", 1); l.folder.has(reserveName) { // a write may use the log
 			return fmt.Errorf("write: %w", syscall.ENOSPC)
 		}
 		return nil

@@ -30,7 +30,7 @@ func (l *Log) flushLocked() error {
 			stored, err = true, s.finishRoll()
 		}
 	}
-	if stored && !s.reserved {
+	if stored && !s.reserved && s.spending.Load() == 0 {
 		s.reserved = l.folder.writeFile(reserveName, make([]byte, reserveBytes)) == nil
 	}
 

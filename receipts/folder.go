@@ -142,10 +142,14 @@ func (l *Log) WithReserve(write func() error) error {
 	if !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
 		return err
 	}
+	// No lock is held while write runs, as it may append to the log.
+	l.store.spending.Add(1)
+	defer l.store.spending.Add(-1)
 	l.store.mu.Lock()
-	defer l.store.mu.Unlock()
 	l.store.reserved = false
-	if failed := l.folder.remove(reserveName); failed != nil {
+	failed := l.folder.remove(reserveName)
+	l.store.mu.Unlock()
+	if failed != nil {
 		return errors.Join(err, failed)
 	}
 	return write()

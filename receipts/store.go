@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/klauspost/compress/s2"
 	bolt "go.etcd.io/bbolt"
@@ -17,6 +18,8 @@ import (
 type store struct {
 	folder       folder
 	segmentBytes int64
+	// spending counts the callers that are using the reserve's space.
+	spending atomic.Int32
 
 	mu         sync.Mutex // held through a flush; guards the fields down to files
 	signer     signer
