@@ -34,7 +34,7 @@ SIGHUP reloads the policy. SIGTERM or SIGINT lets open requests finish, for up t
 limits.drain_seconds; a second one cuts them.`,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.serve(cmd.Context(), options) },
 	}
-	cmd.Flags().BoolVar(&options.Watch, "watch", false, "reload when the policy file, or a secret that it names, changes")
+	cmd.Flags().BoolVar(&options.Watch, "watch", false, "reload when the policy file, or a file that it names, changes")
 	cmd.Flags().BoolVar(&options.AllowRollback, "allow-rollback", false, rollbackHelp)
 	cmd.Flags().BoolVar(&options.OnDemand, "on-demand", false, "stop with the last run")
 	cmd.Flag("on-demand").Hidden = true

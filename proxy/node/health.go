@@ -70,7 +70,7 @@ func operations(n *Node) error {
 		// A halted node stays ready, so that its clients are told why they are refused.
 		check{"fleet", failIf(func() bool { return denial.HaltUnconfirmed.In(n.review.Halted()) }, "cut off from the review store"), true},
 		check{"review_store", n.review.Err, false},
-		check{"policy", failIf(n.reloadFailed.Load, "the last reload was refused; the policy before it is in force"), false},
+		check{"policy", failIf(func() bool { return n.lastRefusal.Load() != nil }, "the last reload was refused; the policy before it is in force"), false},
 	)
 	address := func(p *policy.Policy) string {
 		if p.Metrics == nil {

@@ -1,12 +1,10 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -67,12 +65,16 @@ func (n *Node) Reload(why Reason) (Reloaded, error) {
 	n.reloading.Lock()
 	defer n.reloading.Unlock()
 	result, err := n.reload(why)
-	n.reloadFailed.Store(err != nil)
-	if err != nil {
-		err = fmt.Errorf("%w\nThe policy in force is unchanged", err)
-		n.Logger.Error().Str("hint", problem.From(err).Hint).Msg(err.Error())
+	if err == nil {
+		n.lastRefusal.Store(nil)
+		return result, nil
 	}
-	return result, err
+	refusal := problem.From(fmt.Errorf("%w\nThe policy in force is unchanged", err))
+	// The watcher's retries say nothing new.
+	if last := n.lastRefusal.Swap(refusal); why.Trigger != receipts.TriggerWatch || last == nil || last.Message != refusal.Message {
+		n.Logger.Error().Msg(strings.TrimSpace(refusal.Message + "\n" + refusal.Hint))
+	}
+	return result, refusal
 }
 
 // adopt is a reload with no server to tell.
@@ -157,45 +159,4 @@ func (n *Node) warnings(p *policy.Policy) (warnings []string) {
 		warnings = append(warnings, warning.Error())
 	}
 	return warnings
-}
-
-// watchPolicy reloads once the policy file, or a secret that it names, has
-// changed and then stayed the same for one interval, so that it is whole. It
-// looks through symbolic links, which is how a ConfigMap changes.
-func (n *Node) watchPolicy(ctx context.Context) {
-	const interval = 250 * time.Millisecond
-	look := func() (files []os.FileInfo) {
-		for _, path := range append([]string{n.Paths.Policy}, n.Proxy.Policy().SecretFiles...) {
-			info, _ := os.Stat(path) // A missing file is nil.
-			files = append(files, info)
-		}
-		return files
-	}
-	same := func(a, b os.FileInfo) bool {
-		if a == nil || b == nil {
-			return a == b
-		}
-		return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size()
-	}
-	seen := look()
-	pending := !n.PolicyFileInForce()
-	for tick := time.Tick(interval); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		if now := look(); !slices.EqualFunc(now, seen, same) {
-			seen, pending = now, true
-		} else if pending {
-			_, _ = n.Reload(Reason{Trigger: receipts.TriggerWatch}) // Reload logs its error.
-			pending = false
-		}
-	}
-}
-
-// PolicyFileInForce reports whether the policy file is as it was when last applied.
-func (n *Node) PolicyFileInForce() bool {
-	text, err := os.ReadFile(n.Paths.Policy)
-	return err == nil && slices.Equal(text, n.Proxy.Policy().Source)
 }

@@ -61,8 +61,8 @@ type server struct {
 	stopBackground      context.CancelFunc
 	workers             sync.WaitGroup
 
-	reloading    sync.Mutex
-	reloadFailed atomic.Bool
+	reloading   sync.Mutex
+	lastRefusal atomic.Pointer[problem.Error]
 
 	mu        sync.Mutex
 	addresses map[string]string
@@ -154,7 +154,7 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 	}
 	n.ServeDoor(l, proxy.Door{})
 	if o.Watch {
-		n.Go(n.watchPolicy)
+		n.Go(n.watchPolicy(n.look()))
 	}
 	n.ready.Store(true)
 	if !o.OnDemand { // Otherwise the unit is that of the `run` that started it.

@@ -59,6 +59,8 @@ type Policy struct {
 	Roots *x509.CertPool
 	// SecretFiles are the absolute paths of every secret that the policy names.
 	SecretFiles []string
+	// Files are the absolute paths of every named file that was read at load.
+	Files []string
 
 	ownRoute        *Route
 	trustDigest     string
@@ -106,6 +108,7 @@ func Parse(text []byte, dir string) (*Policy, error) {
 	if err := l.decode(root, "the policy", reflect.ValueOf(p).Elem()); err != nil {
 		return nil, err
 	}
+	p.Files = sortedKeys(l.files)
 	slices.Sort(l.secrets)
 	p.SecretFiles = slices.Compact(l.secrets)
 	return p, nil
