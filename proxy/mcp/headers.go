@@ -27,8 +27,8 @@ var (
 )
 
 // CheckHeaders returns a request's revision, once its headers are found to
-// agree with m, which is nil if there is no body. A mirror header that is
-// missing misleads nobody, and is left for the server to refuse.
+// agree with m, which is nil if there is no body. A request with no mirror
+// headers at all misleads nobody, and is left for the server to judge.
 func CheckHeaders(h http.Header, m *Message) (Revision, error) {
 	for _, name := range []string{HeaderRevision, HeaderSession, HeaderMethod, HeaderName} {
 		if len(h[name]) > 1 {
@@ -44,6 +44,9 @@ func CheckHeaders(h http.Header, m *Message) (Revision, error) {
 	if values := h[HeaderName]; values != nil && decodeHeader(values[0]) != m.Subject() {
 		return "", fmt.Errorf("%w: %s", ErrHeaderMismatch, HeaderName)
 	}
+	if named := m.Method == ToolsCall || m.Method == PromptsGet || m.Method == ResourcesRead; named && mirrors(h) && h[HeaderName] == nil {
+		return "", fmt.Errorf("%w: %s is missing", ErrHeaderMismatch, HeaderName)
+	}
 	revision := Revision(h.Get(HeaderRevision))
 	if m.Meta.Get(MetaRevision) != nil && m.Meta.Text(MetaRevision) != string(revision) {
 		return "", fmt.Errorf("%w: %s", ErrHeaderMismatch, HeaderRevision)
@@ -56,6 +59,11 @@ func CheckHeaders(h http.Header, m *Message) (Revision, error) {
 		return "", fmt.Errorf("%w %.32q", ErrUnknownRevision, revision)
 	}
 	return revision, nil
+}
+
+// mirrors reports whether a request has mirror headers, in a revision that requires them all.
+func mirrors(h http.Header) bool {
+	return h[HeaderMethod] != nil && Revision(h.Get(HeaderRevision)).Modern()
 }
 
 // A paramHeader mirrors the argument at path.
@@ -96,14 +104,19 @@ func (p paramHeader) value(arguments jsontext.Value) (string, jsontext.Kind) {
 }
 
 // CheckParamHeaders refuses an Mcp-Param header that the tool declares and
-// that disagrees with arguments.
+// that is missing or disagrees with arguments.
 func (t *Tool) CheckParamHeaders(h http.Header, arguments jsontext.Value) error {
 	for _, p := range t.headers {
 		values := h[p.name]
+		want, kind := p.value(arguments)
 		if values == nil {
+			// Clients leave out a number that a double may not hold.
+			const safeDigits = 15
+			if mirrors(h) && kind != 0 && (kind != '0' || len(want) <= safeDigits && !strings.Contains(want, ".")) {
+				return fmt.Errorf("%w: %s is missing", ErrHeaderMismatch, p.name)
+			}
 			continue
 		}
-		want, kind := p.value(arguments)
 		got := decodeHeader(values[0])
 		agrees := got == want || kind == '0' && Equal(jsontext.Value(got), jsontext.Value(want))
 		if len(values) > 1 || kind == 0 || !agrees {

@@ -126,6 +126,7 @@ func TestCheckHeaders(t *testing.T) {
 		{legacy, http.Header{HeaderSession: {"a", "b"}}, "", ErrHeaderMismatch},
 		{legacy, http.Header{HeaderRevision: {"2099-01-01"}}, "", ErrUnknownRevision},
 		{modern, http.Header{HeaderRevision: {"2026-07-28"}, HeaderMethod: {"tools/call"}, HeaderName: {"=?base64?w6k=?="}}, Revision20260728, nil},
+		{modern, http.Header{HeaderRevision: {"2026-07-28"}, HeaderMethod: {"tools/call"}}, "", ErrHeaderMismatch},
 		{modern, http.Header{HeaderRevision: {"2025-11-25"}}, "", ErrHeaderMismatch},
 	} {
 		m, _ := ParseClient([]byte(c.body), 16)
