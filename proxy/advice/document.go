@@ -69,7 +69,8 @@ func (d *document) addBindings(bindings [][]string) {
 		d.extend(d.root, "bindings", nil, items)
 		return
 	}
-	indent, at, text := "  ", len(d.text), ""
+	var at int
+	indent, text := "  ", ""
 	switch {
 	case key == nil:
 		at = len(bytes.TrimRight(d.text, "\r\n"))
