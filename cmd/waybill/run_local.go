@@ -120,11 +120,8 @@ func (a *app) startServer() error {
 		return nil
 	}
 	err = server.Wait()
-	switch {
-	case report.Error != nil:
+	if report.Error != nil {
 		return report.Error
-	case a.paths.ServerRunning():
-		return nil
 	}
 	return problem.Hint(fmt.Errorf("the server did not start: %w", err), "see %s", a.paths.ServerLog())
 }

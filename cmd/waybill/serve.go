@@ -54,7 +54,9 @@ func (a *app) serve(ctx context.Context, options node.ServeOptions) error {
 	options.Services, options.Actor = services, admin.Self()
 	n, err := node.Start(running, node.Config{Paths: a.paths, Logger: a.logger()}, options)
 	if err != nil {
-		if options.OnDemand && !errors.Is(err, node.ErrSecondServer) {
+		if options.OnDemand && errors.Is(err, node.ErrBusy) {
+			return printJSON(a, startReport{}) // Another run was quicker.
+		} else if options.OnDemand {
 			_ = printJSON(a, startReport{Error: problem.From(err)}) // It is in the server's log too.
 		}
 		return err

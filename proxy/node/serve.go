@@ -23,9 +23,6 @@ import (
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
-// ErrSecondServer means that the state folder has a server already.
-var ErrSecondServer = errors.New("a server is already running on this state folder")
-
 // ServeOptions say how a server runs.
 type ServeOptions struct {
 	Services []Service
@@ -34,7 +31,7 @@ type ServeOptions struct {
 	// AllowRollback starts on a policy whose binding versions have not risen.
 	AllowRollback bool
 	// OnDemand is for a server that `run` starts. It takes a free port for one
-	// that is taken, and stops with the last lease.
+	// that is taken, stops with the last lease, and yields to another with ErrBusy.
 	OnDemand bool
 	// Actor is who started it.
 	Actor string
@@ -76,7 +73,7 @@ func Start(ctx context.Context, c Config, o ServeOptions) (*Node, error) {
 	s := &server{Metrics: prometheus.NewRegistry(), onDemand: o.OnDemand, addresses: map[string]string{}, inherited: activation.Files(true)}
 	s.refusals = c.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second})
 	var err error
-	if s.serverLock, err = c.lockAsServer(ctx); err != nil {
+	if s.serverLock, err = c.lockAsServer(ctx, o.OnDemand); err != nil {
 		return nil, err
 	}
 	var n *Node
@@ -94,13 +91,16 @@ func Start(ctx context.Context, c Config, o ServeOptions) (*Node, error) {
 	return n, nil
 }
 
-func (c Config) lockAsServer(ctx context.Context) (lock *os.File, err error) {
+func (c Config) lockAsServer(ctx context.Context, onDemand bool) (lock *os.File, err error) {
+	if onDemand {
+		return c.Paths.lock(serverLock)
+	}
 	// A command that asks whether a server runs holds the lock for an instant.
 	briefly, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	err = c.AwaitTurn(briefly, func() error { lock, err = c.Paths.lock(serverLock); return err })
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, problem.Hint(fmt.Errorf("%s: %w", c.Paths.State, ErrSecondServer),
+		return nil, problem.Hint(fmt.Errorf("a server is already running on the state folder %s", c.Paths.State),
 			"`waybill status` shows it; stop it, or give this one a folder of its own with --state")
 	}
 	return lock, err
