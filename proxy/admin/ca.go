@@ -18,8 +18,8 @@ type RotateCARequest struct {
 
 // RotatedCA is the CA after a step.
 type RotatedCA struct {
-	receipts.CAChange `json:",embed"`
-	Ends              time.Time `json:"ends"`
+	receipts.CAChange
+	Ends time.Time `json:"ends"`
 }
 
 // RotateCA takes the step, records it, and has a running server follow.

@@ -11,8 +11,8 @@ import (
 
 // OpenRunRequest opens a run on this host.
 type OpenRunRequest struct {
-	node.LocalRunRequest `json:",embed"`
-	Policy               NamedPolicy `json:"policy,omitzero"`
+	node.LocalRunRequest
+	Policy NamedPolicy `json:"policy,omitzero"`
 }
 
 // OpenRun gives a run its token.
@@ -31,7 +31,7 @@ type EndRunRequest struct {
 
 // EndedRun is the summary of a run.
 type EndedRun struct {
-	node.Summary `json:",embed"`
+	node.Summary
 	// ServerStops says that it was the last run of an on-demand server.
 	ServerStops bool `json:"server_stops,omitzero"`
 }

@@ -38,7 +38,7 @@ type RunRequest struct {
 
 // A LocalRunRequest is a RunRequest from someone who can reach the state folder.
 type LocalRunRequest struct {
-	RunRequest `json:",embed"`
+	RunRequest
 	// Learn lets the run reach public addresses that no binding covers.
 	Learn bool `json:"learn,omitzero"`
 	// Lease, if set, names the Lease with which the run ends.
@@ -60,7 +60,7 @@ type OpenedRun struct {
 
 // A LocalRun is an OpenedRun with what only the node's own host may learn.
 type LocalRun struct {
-	OpenedRun `json:",embed"`
+	OpenedRun
 	// Stopping is set, and nothing else, if the server is on its way out.
 	Stopping bool `json:"stopping,omitzero"`
 	// Proxy is the proxy's host and port.
