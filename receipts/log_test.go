@@ -184,7 +184,7 @@ func TestQueriesFindExactlyWhatMatches(t *testing.T) {
 	}
 	maybe := func() bool { return random.IntN(3) == 0 }
 	for range 150 {
-		q, pick := Query{Intents: maybe(), Newest: maybe(), Blocked: maybe() && maybe()}, func() Record { return all[random.IntN(len(all))] }
+		q, pick := Query{Intents: maybe(), Newest: maybe(), Blocked: random.IntN(9) == 0}, func() Record { return all[random.IntN(len(all))] }
 		for _, set := range []func(){
 			func() { q.Run = pick().RunID }, func() { q.Host = hosts[random.IntN(4)] }, func() { q.Kind = pick().Kind },
 			func() { q.Since = pick().Time }, func() { q.Until = pick().Time }, func() { q.From = pick().Index },

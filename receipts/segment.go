@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/klauspost/compress/s2"
+	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/tlog"
 )
@@ -202,9 +202,9 @@ func (s span) key() []byte {
 
 // readBlock decompresses a block into buffer's space.
 func readBlock(buffer, stored []byte) ([]byte, error) {
-	n, err := s2.DecodedLen(stored)
+	n, err := minlz.DecodedLen(stored)
 	if err == nil && n <= blockBytes+maxFrameBytes {
-		if buffer, err = s2.Decode(buffer[:cap(buffer)], stored); err == nil {
+		if buffer, err = minlz.Decode(buffer[:cap(buffer)], stored); err == nil {
 			return buffer, nil
 		}
 	}

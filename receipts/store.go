@@ -9,7 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/tlog"
 )
@@ -52,8 +52,10 @@ func (b *block) endsAt(size int64) bool { return size%tileRecords == 0 || len(b.
 
 func (b *block) restart(first int64) { b.first, b.lines, b.terms = first, b.lines[:0], b.terms[:0] }
 
-func (b *block) put(tx *bolt.Tx, spare *[]byte) error {
-	*spare = s2.Encode((*spare)[:cap(*spare)], b.lines)
+func (b *block) put(tx *bolt.Tx, spare *[]byte) (err error) {
+	if *spare, err = minlz.Encode((*spare)[:cap(*spare)], b.lines, minlz.LevelFastest); err != nil {
+		return err
+	}
 	key := indexKey(b.first)
 	return errors.Join(
 		inOrder(tx, blocksBucket).Put(key, slices.Clone(*spare)),

@@ -14,7 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/klauspost/compress/s2"
+	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/tlog"
 )
@@ -227,7 +227,8 @@ func TestDamageToASegmentFailsVerification(t *testing.T) {
 	}
 	for name, damage := range map[string]func(folder){
 		"a record": edit(blocksBucket, func(b []byte) []byte {
-			return s2.Encode(nil, bytes.Replace(must(s2.Decode(nil, b)), []byte(`"status":200`), []byte(`"status":403`), 1))
+			changed := bytes.Replace(must(minlz.Decode(nil, b)), []byte(`"status":200`), []byte(`"status":403`), 1)
+			return must(minlz.Encode(nil, changed, minlz.LevelFastest))
 		}),
 		"a block":            edit(blocksBucket, func(b []byte) []byte { return b[:100] }),
 		"the index":          edit(summariesBucket, flip),
