@@ -75,7 +75,7 @@ func cell(value jsontext.Value) (string, error) {
 var (
 	// A formula may start a cell. Where the list separator is a semicolon, or a
 	// paste splits at tabs, a cell also starts in the middle of a field.
-	formula = regexp.MustCompile(`(^|[;\t\r\n])([\s\p{Z}"]*[=+\-@＝＋－＠])`)
+	formula = regexp.MustCompile(`(^|[;\t\r\n])([\p{Z}"]*[=+\-@＝＋－＠])`)
 	control = regexp.MustCompile(`[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]`)
 )
 

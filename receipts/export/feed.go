@@ -15,7 +15,7 @@ import (
 )
 
 // stopGrace is how long a sink has to take what is left, when it is stopped.
-const stopGrace = 3 * time.Second
+const stopGrace = 5 * time.Second
 
 // A feed is one sink's place in the log, and the goroutine that moves it.
 type feed struct {

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -81,7 +82,7 @@ func (s *httpSink) do(ctx context.Context, method, path string, body []byte) (r 
 	}
 	request.Header, request.ContentLength = s.header.Clone(), int64(len(body))
 	if r.Response, err = s.client.Do(request); err != nil {
-		return r, err
+		return r, cmp.Or(errors.Unwrap(err), err) // Without the long URL.
 	}
 	defer r.Body.Close()
 	r.body, err = io.ReadAll(io.LimitReader(r.Body, maxReplyBytes))

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -132,7 +133,7 @@ func (s *syslog) unsettled(ctx context.Context, hurry bool) (int, error) {
 	}
 	select {
 	case err := <-s.ended:
-		return 0, errors.Join(errors.New("the receiver closed the connection"), err)
+		return 0, cmp.Or(err, errors.New("the receiver closed the connection"))
 	default:
 	}
 	if !hurry && s.bytes < syslogBytes && time.Since(s.opened) < syslogLife {

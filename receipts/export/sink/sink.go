@@ -94,7 +94,7 @@ func Defaults(t Type) Config {
 	case Syslog:
 		c.MaxEventBytes = 7680 // With its header, within the 8,096 bytes that rsyslog takes.
 	case Kafka:
-		c.Topic = "waybill"
+		c.Topic, c.MaxEventBytes = "waybill", 990_000 // Within a broker's limit of 1 MiB.
 	}
 	return c
 }
