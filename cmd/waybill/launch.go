@@ -2,12 +2,15 @@ package main
 
 import (
 	"errors"
+	"net"
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/waybill-proxy/waybill/proxy/gateway"
 )
 
 // A launcher starts the command of a run.
@@ -24,6 +27,16 @@ type unconfined struct{}
 func (unconfined) confined() bool { return false }
 
 func (unconfined) launch(args []string, run *openRun) (exitStatus, error) {
+	// Few programs can speak TLS to a proxy, so this process does it for them.
+	if proxy := run.settings.Proxy; proxy.Scheme == "https" {
+		l, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return 1, err
+		}
+		defer l.Close()
+		go gateway.Remote{Proxy: *proxy, Trust: run.Trust}.Relay(l)
+		proxy.Scheme, proxy.Host = "http", l.Addr().String()
+	}
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = run.settings.Environ(), os.Stdin, os.Stdout, os.Stderr
 	return supervise(cmd)
