@@ -14,7 +14,12 @@ import (
 // delta says how two contracts differ, one change to a line.
 func delta(before, after *mcp.Tool) []string {
 	schema, _ := mcp.ParseObject(after.InputSchema)
-	required, _ := mcp.ParseArray(schema.Get("required"))
+	names, _ := mcp.ParseArray(schema.Get("required"))
+	required := map[string]bool{}
+	for _, name := range names {
+		text, _ := mcp.Text(name)
+		required[text] = true
+	}
 	var lines []string
 	var compare func(path []string, was, is jsontext.Value)
 	compare = func(path []string, was, is jsontext.Value) {
@@ -31,7 +36,7 @@ func delta(before, after *mcp.Tool) []string {
 			}
 		case was == nil && isArgument(path):
 			need := "optional"
-			if slices.ContainsFunc(required, func(name jsontext.Value) bool { return mcp.Equal(name, mcp.Quote(path[2])) }) {
+			if required[path[2]] {
 				need = "required"
 			}
 			lines = append(lines, fmt.Sprintf("adds the %s %s: %s", need, place(path), is))

@@ -59,7 +59,7 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 	if err == nil {
 		err = p.current(l.ctx, x, o.deployment)
 	}
-	var questions errgroup.Group
+	questions, asking := errgroup.WithContext(l.ctx)
 	questions.SetLimit(parallelReviews)
 	var shown []jsontext.Value
 	settled := true
@@ -72,7 +72,7 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 		candidates, usable := p.candidates(x, name, "")
 		manifest := closest(candidates, live)
 		if !usable || len(compare(manifest, live)) > 0 {
-			if settled = false; err == nil {
+			if settled = false; err == nil && asking.Err() == nil {
 				questions.Go(func() error {
 					_, err := p.ask(l.ctx, x, live, manifest)
 					return err
