@@ -1,5 +1,7 @@
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 FUZZTIME ?= 5m
+PACKAGES ?= ./...
+TIMEOUT ?= 60m
 
 .PHONY: build run install test test-full lint fuzz
 
@@ -15,13 +17,16 @@ install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 waybill "$(DESTDIR)$(PREFIX)/bin/waybill"
 
-# Needs only Go. TESTFLAGS=-v shows what was skipped for want of a program, and why.
+# Needs only Go. It ends with a count of the tests that were skipped, by reason.
 test:
-	go test -timeout 60m $(TESTFLAGS) ./...
+	@skips=$$(mktemp); \
+	WAYBILL_TEST_SKIPS=$$skips go test -timeout $(TIMEOUT) $(TESTFLAGS) $(PACKAGES); status=$$?; \
+	[ ! -s $$skips ] || { echo "Skipped on this machine:"; sort $$skips | uniq -c; }; \
+	rm -f $$skips; exit $$status
 
 # The same tests, with the long runs at their full size.
 test-full:
-	WAYBILL_TEST_FULL=1 go test -timeout 4h $(TESTFLAGS) ./...
+	WAYBILL_TEST_FULL=1 $(MAKE) test TIMEOUT=4h
 
 lint:
 	go vet ./...
@@ -29,7 +34,7 @@ lint:
 
 # Runs every fuzz target in turn, for FUZZTIME each.
 fuzz:
-	@set -e; for package in $$(go list ./...); do \
+	@set -e; for package in $$(go list $(PACKAGES)); do \
 		targets=$$(go test -list '^Fuzz' $$package); \
 		for target in $$(echo "$$targets" | grep '^Fuzz'); do \
 			echo "$$package $$target"; \
