@@ -27,7 +27,8 @@ const (
 // marks are the members of which a shared record has at least one. Text inside
 // a JSON string cannot match, as its quotes are escaped.
 var marks = [][]byte{
-	[]byte(`"tool":`), []byte(`"mcp_method":`), []byte(`"review":`), []byte(`"reviewer":`), []byte(`"operation_identity":`),
+	[]byte(`"tool":`), []byte(`"mcp_method":`), []byte(`"parent_id":`),
+	[]byte(`"review":`), []byte(`"reviewer":`), []byte(`"operation_identity":`),
 	[]byte(`"kind":"run_`), []byte(`"kind":"policy_change"`),
 }
 
