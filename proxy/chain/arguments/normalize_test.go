@@ -127,7 +127,7 @@ func TestNormalize(t *testing.T) {
 		{"a name outside the table", props(`"s":{}`), "s: {resolve: {pay: svc-1}}", `{"s":"svc-9"}`, "unknown_value"},
 		{"a default resolves too", props(`"s":{"default":"pay"}`), "s: {resolve: {pay: 7}}", `{}`, `{"s":7}`},
 		{"a rule reaches into an object", props(`"o":` + props(env)), `o.env: {aliases: [target]}`, `{"o":{"target":"staging"}}`, `{"o":{"env":"staging"}}`},
-		{"a rule for a field that is not there is never ignored", props(env), "enviroment: {boundary: true}", `{}`, "unusable_schema"},
+		{"a rule for a field that is not there is never ignored", props(env), "evn: {boundary: true}", `{}`, "unusable_schema"},
 
 		{"a pattern may look ahead", props(`"s":{"pattern":"^(?!\\.)\\p{L}+$"}`), "", `{"s":"été"}`, `{"s":"été"}`},
 		{"and its end is the end", props(`"s":{"pattern":"^a$"}`), "", `{"s":"a\n"}`, "invalid_arguments"},

@@ -129,6 +129,9 @@ func (l *leg) settle(with review.Settlement, effect *bool) {
 	if l.over {
 		return
 	}
+	if l.chunk == "" {
+		defer l.releaseEffect()
+	}
 	if l.over, l.effect, l.committed = true, effect, effect; !l.claimed {
 		return
 	}

@@ -35,6 +35,10 @@ type Plugin struct {
 	queues  queues
 	// batches holds the operationKey of each batch that this node is sending.
 	batches sync.Map
+	// writes holds, by scope and effect hash, the writes with neither id nor
+	// approval that are on their way. The ledger sees neither one that waits for
+	// its turn nor a batch between chunks as in flight.
+	writes sync.Map
 }
 
 type operationKey struct {
@@ -76,6 +80,12 @@ func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next)
 			return nil, err
 		}
 	}
+	if !c.named && c.approval.ID == "" && c.op.ID != "" && c.op.State == "" {
+		if twin, taken := p.writes.LoadOrStore(operationKey{c.scope, c.effectHash}, c.op.ID); taken {
+			return nil, c.duplicate(ctx, review.Operation{Scope: c.scope, ID: twin.(string), EffectHash: c.effectHash, State: review.Sending})
+		}
+		c.holdsEffect = true
+	}
 	send := c.sendWhole
 	if c.chunked() {
 		send = c.sendChunks
@@ -111,6 +121,8 @@ type call struct {
 	status receipts.DuplicateStatus
 	// approval is the one that the call is sent under, or that it has lost.
 	approval review.Review
+	// holdsEffect says that the call has an entry in writes.
+	holdsEffect bool
 	// blocker is the operation that a claim found in its way.
 	blocker *review.Operation
 
@@ -129,6 +141,13 @@ type check struct {
 
 func (c *call) needsApproval() bool {
 	return c.rules.Approval == policy.EachCall || len(c.x.Call.Canonical.Defaulted) > 0
+}
+
+func (c *call) releaseEffect() {
+	if c.holdsEffect {
+		c.holdsEffect = false
+		c.writes.Delete(operationKey{c.scope, c.effectHash})
+	}
 }
 
 func (c *call) authority() review.Authority {

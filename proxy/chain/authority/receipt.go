@@ -80,7 +80,7 @@ func (l *leg) describeChunk(offset int, refusal *denial.Error) {
 
 // close writes the call's verdict in its receipt, and in the denial if there is one.
 func (c *call) close(refusal *denial.Error) {
-	if c.effectHash == "" {
+	if c.releaseEffect(); c.effectHash == "" {
 		return
 	}
 	r, committed := c.x.Record, c.committed
@@ -106,7 +106,7 @@ func (c *call) close(refusal *denial.Error) {
 	tell(refusal, *r.ExecutionAuthority)
 	if c.chunked() && c.op.Committed > 0 {
 		if listed := mcp.Array(c.records[:min(c.op.Committed, c.count)]); len(listed) <= maxListedRecords {
-			denial.With(refusal, struct {
+			_ = denial.With(refusal, struct {
 				Committed jsontext.Value `json:"committed"`
 			}{listed})
 		}
@@ -117,7 +117,7 @@ func (c *call) close(refusal *denial.Error) {
 // failed call had been allowed would only mislead its reader.
 func tell(refusal *denial.Error, verdict receipts.ExecutionAuthority) {
 	verdict.Reason = ""
-	if denial.With(refusal, verdict); verdict.Outcome != receipts.AuthorityBlocked {
+	if _ = denial.With(refusal, verdict); verdict.Outcome != receipts.AuthorityBlocked {
 		delete(refusal.Fields, "outcome")
 	}
 }
