@@ -132,9 +132,7 @@ func TestARecordThatIsRejectedForGoodIsKeptAndBlocksNothing(t *testing.T) {
 			if s := r.drained(); s.Rejected != 2 || !slices.Equal(r.rejected(), []int64{17, 18}) || len(records(t, m.Events())) != 37 || r.Err() == nil {
 				t.Errorf("%+v; kept %v; %d arrived", s, r.rejected(), len(records(t, m.Events())))
 			}
-			kept, err := os.ReadFile(r.path("export/sink.rejected.jsonl"))
-			r.check(err)
-			r.complete(append(m.Events(), string(kept)))
+			r.complete(append(m.Events(), r.kept()))
 		})
 	}
 }
@@ -253,20 +251,23 @@ func TestSyslogResendsAllThatABrokenConnectionCarried(t *testing.T) {
 
 func TestAnEventTooLongForSyslogIsShortenedAndNeverCut(t *testing.T) {
 	r := newRig(t)
-	r.add(1, strings.Repeat("a", 2000), strings.Repeat("b", 9000))
+	r.add(0, strings.Repeat("a", 2000))
+	r.check(r.log.Append(&receipts.Record{Kind: receipts.KindReceipt, Tool: strings.Repeat("b", 9000), TaskID: "waybill1.p.forged"}))
+	r.add(1)
 	m, c := start(t, sink.Syslog)
 	r.run(c)
 	r.sent()
 	r.stop()
 	events := m.Events()
 	for i, want := range [][2]bool{{true, true}, {true, false}, {false, true}} {
-		if got := [2]bool{holds(events[i:i+1], `"is_truncated":true`), holds(events[i:i+1], "signed_record")}; got != want {
+		if got := [2]bool{holds(events[i:i+1], `"is_truncated":true`), holds(events[i:i+1], `"signed_record":"waybill1.p.`)}; got != want {
 			t.Errorf("event %d: truncated and signed are %v", i, got)
 		}
 	}
 	if !slices.Equal(r.rejected(), []int64{1}) {
 		t.Errorf("kept: %v", r.rejected())
 	}
+	r.complete(append(events, r.kept()))
 }
 
 func TestASinkThatHangsHoldsUpNoOther(t *testing.T) {

@@ -53,7 +53,9 @@ func (e *encoder) records(batch []receipts.Proven) []event {
 			next = e.encode(start, p.Entry, shortValue, token)
 		}
 		if tooLong() {
-			next = e.encode(start, p.Entry, shortValue, nil)
+			// With no token at all, a verifier would take an agent's text for one.
+			next = e.encode(start, p.Entry, shortValue, checkpointToken(p.Checkpoint))
+			next.unsigned = true
 		}
 		e.events = append(e.events, next)
 	}
@@ -64,16 +66,11 @@ func (e *encoder) records(batch []receipts.Proven) []event {
 func (e *encoder) encode(start int, entry receipts.Entry, maxValue int, token func([]byte) []byte) event {
 	v := &e.view
 	v.read(entry, maxValue)
-	v.shortened = v.shortened || token == nil
 	var at time.Time
 	_ = at.UnmarshalText(text(v.time)) // The log wrote it.
-	o := v.appendOCSF(e.buffer[:start], at)
-	if token != nil {
-		o = append(token(append(o.name(receipts.TokenField), '"')), '"')
-	}
-	o = o.close().close()
-	e.buffer = o[:len(o)-1]
-	return event{v.id, v.kind, v.node, at, v.severity(), e.buffer[start:], token == nil}
+	o := append(v.appendOCSF(e.buffer[:start], at).name(receipts.TokenField), '"')
+	e.buffer = append(token(o), `"}}`...)
+	return event{id: v.id, kind: v.kind, node: v.node, time: at, severity: v.severity(), json: e.buffer[start:]}
 }
 
 // kindCheckpoint is the event code of a checkpoint, which is not a record.
@@ -84,7 +81,11 @@ func checkpointEvent(c *receipts.Checkpoint, node string, now time.Time) event {
 	digest := sha256.Sum256([]byte(c.Note))
 	entry := fmt.Appendf(nil, `{"kind":"%s","id":"%[1]s-%x","time":"%s","node":%s,"checkpoint":{"origin":%s,"size":%d,"root":"%s"}}`,
 		kindCheckpoint, digest[:16], now.UTC().Format(time.RFC3339Nano), appendQuoted(nil, node), appendQuoted(nil, c.Origin), c.Size, c.Root)
-	return new(encoder).encode(0, receipts.Entry{JSON: entry}, math.MaxInt, func(dst []byte) []byte { return append(dst, c.Token()...) })
+	return new(encoder).encode(0, receipts.Entry{JSON: entry}, math.MaxInt, checkpointToken(c))
+}
+
+func checkpointToken(c *receipts.Checkpoint) func([]byte) []byte {
+	return func(dst []byte) []byte { return append(dst, c.Token()...) }
 }
 
 // WriteOCSF writes each record as a line that holds its event, with its proof.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func proven(t testing.TB, r receipts.Record) receipts.Proven {
 }
 
 func ocsf(t *testing.T, r receipts.Record) string {
-	return string(new(encoder).encode(0, proven(t, r).Entry, math.MaxInt, nil).json)
+	return string(new(encoder).encode(0, proven(t, r).Entry, math.MaxInt, slices.Clip).json)
 }
 
 var request = receipts.Record{

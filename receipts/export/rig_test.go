@@ -3,6 +3,7 @@ package export_test
 import (
 	"context"
 	"net/url"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -97,6 +98,12 @@ func (r *rig) sent() {
 func (r *rig) rejected() (indexes []int64) {
 	r.check(r.Rejected("sink", func(e export.Rejected) error { indexes = append(indexes, e.Index); return nil }))
 	return indexes
+}
+
+func (r *rig) kept() string {
+	lines, err := os.ReadFile(r.path("export/sink.rejected.jsonl"))
+	r.check(err)
+	return string(lines)
 }
 
 // complete fails unless events prove, with the keys alone, that they are the whole log.

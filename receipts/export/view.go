@@ -2,6 +2,7 @@ package export
 
 import (
 	"bytes"
+	"math"
 	"reflect"
 	"strings"
 
@@ -23,16 +24,15 @@ type view struct {
 
 	// rest holds the members that OCSF has no place for, each with its comma.
 	rest []byte
-	// shortened is set if a member was left out for its length.
+	// shortened is set if long members were left out.
 	shortened bool
 }
 
 // read fills v from a record, leaving out each member longer than maxValue.
 func (v *view) read(e receipts.Entry, maxValue int) {
-	*v = view{rest: v.rest[:0]}
+	*v = view{rest: v.rest[:0], shortened: maxValue < math.MaxInt}
 	for name, value := range e.Members() {
 		if len(value) > maxValue {
-			v.shortened = true
 			continue
 		}
 		place, alsoRest := v.place(name)
