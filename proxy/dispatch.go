@@ -48,6 +48,9 @@ func (x *exchange) run() (*http.Response, error) {
 	}
 	// A request that disagrees with its connection is still put on its caller's record.
 	if refusal := x.admit(); addressErr != nil || refusal != nil {
+		if addressErr == nil {
+			x.explain()
+		}
 		return nil, cmp.Or(addressErr, refusal)
 	}
 	x.Record.Inspection = inspection(x.Origin.Scheme)

@@ -26,6 +26,19 @@ func link(plugins []chain.Plugin) chain.Next {
 	return next
 }
 
+// explain lets the plugins word the denial of a request that has a binding,
+// and is refused before they see it.
+func (x *exchange) explain() {
+	if x.Binding == nil || x.Caller == nil {
+		return
+	}
+	for _, plugin := range x.server.config.Plugins {
+		if explainer, ok := plugin.(chain.Explainer); ok {
+			explainer.Explain(x.ctx, &x.Exchange)
+		}
+	}
+}
+
 func sendStep(ctx context.Context, shared *chain.Exchange) (*http.Response, error) {
 	x := shared.Gate.(*exchange)
 	if ctx != x.ctx {

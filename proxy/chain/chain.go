@@ -29,6 +29,12 @@ type Plugin interface {
 	Handle(ctx context.Context, x *Exchange, next Next) (*http.Response, error)
 }
 
+// An Explainer is a Plugin that also sees a request which has matched a binding
+// and is denied before the chain, such as under a halt. It may set Answer.
+type Explainer interface {
+	Explain(ctx context.Context, x *Exchange)
+}
+
 // Next is the rest of the chain, and then the network. It may be given x, or
 // a Fork of x.
 type Next func(ctx context.Context, x *Exchange) (*http.Response, error)

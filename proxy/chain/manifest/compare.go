@@ -141,14 +141,15 @@ func describe(differences []receipts.Difference, reviewed *mcp.Tool, live *capab
 	return lines
 }
 
-// Binding returns the binding that governs the named server, or nil.
-func Binding(p *policy.Policy, server string) *policy.Binding {
+// bindingOf returns the binding that governs m's server, or nil. Bindings with
+// no name of their own may share their host's, and differ by origin.
+func bindingOf(m *review.Manifest, p *policy.Policy) (found *policy.Binding) {
 	for _, b := range p.Bindings {
-		if b.MCP != nil && b.Name() == server {
-			return b
+		if b.MCP != nil && b.Name() == m.Server.Name && (found == nil || b.Origin().String() == m.Server.Origin) {
+			found = b
 		}
 	}
-	return nil
+	return found
 }
 
 // Voided counts the approved manifests that could cover a call under before,

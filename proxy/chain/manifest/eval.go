@@ -38,7 +38,7 @@ type Evaluation struct {
 // Evaluate changes one property at a time of the tool that m describes, and
 // judges each with the comparison that a call gets. It sends nothing.
 func Evaluate(m review.ManifestState, p *policy.Policy) ([]Evaluation, error) {
-	b := Binding(p, m.Server.Name)
+	b := bindingOf(m.Manifest, p)
 	if b == nil {
 		return nil, fmt.Errorf("manifest %s is for the server %q, and no binding of that name has an mcp key", m.ID, m.Server.Name)
 	}

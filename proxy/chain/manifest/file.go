@@ -201,7 +201,7 @@ func define(method *review.ManifestMethod) error {
 
 // Doubts says why an imported manifest cannot cover a call under p, if it cannot.
 func Doubts(m *review.Manifest, p *policy.Policy) []string {
-	live := under(m, p, Binding(p, m.Server.Name))
+	live := under(m, p, bindingOf(m, p))
 	doubts := describe(compare(m, live), nil, live)
 	for i, doubt := range doubts {
 		doubts[i] = "the policy in force " + doubt

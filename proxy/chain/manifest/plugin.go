@@ -83,8 +83,8 @@ func (p *Plugin) httpClient(current *policy.Policy) *http.Client {
 // a call now, or if there are none, those that a renewal would replace.
 func (p *Plugin) candidates(x *chain.Exchange, tool, named string) (list []*review.Manifest, usable bool) {
 	all := slices.DeleteFunc(p.config.Review.Manifests(x.Caller, x.Binding.Name(), tool), func(m *review.Manifest) bool {
-		// Under a wildcard, each host is a server of its own.
-		return named != "" && m.ID != named || x.Binding.Wildcard() && m.Server.Origin != x.Record.RequestedOrigin
+		// Only a named server can move. Otherwise another origin is another server.
+		return named != "" && m.ID != named || (x.Binding.Server == "" || x.Binding.Wildcard()) && m.Server.Origin != x.Record.RequestedOrigin
 	})
 	now := p.config.Review.Now()
 	for _, m := range all {

@@ -9,6 +9,12 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 )
 
+// takeOverAnswer has the exchange's refusal worded as JSON-RPC.
+func (e *exchange) takeOverAnswer() {
+	e.Answer = e.answer
+	e.Done = append(e.Done, func(refusal *denial.Error) { e.Record.Status = e.status(refusal) })
+}
+
 // asToolResult reports whether the model should read this refusal. Clients show
 // it a tool result, and may hide anything else.
 func (e *exchange) asToolResult(refusal *denial.Error) bool {

@@ -43,10 +43,22 @@ func (g *Gate) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (
 	e := &exchange{Exchange: x, gate: g}
 	resp, err := e.run(ctx, next)
 	if err != nil && x.Request.Method == http.MethodPost {
-		x.Answer = e.answer
-		x.Done = append(x.Done, func(refusal *denial.Error) { x.Record.Status = e.status(refusal) })
+		e.takeOverAnswer()
 	}
 	return resp, err
+}
+
+// Explain implements chain.Explainer, so that the model reads why a call to an
+// expired binding, say, was denied. A large body is not worth reading for that.
+func (g *Gate) Explain(ctx context.Context, x *chain.Exchange) {
+	const largest = 1 << 20
+	req := x.Request
+	if x.Binding.MCP == nil || req.Method != http.MethodPost || pathOf(x) != x.Binding.MCP.Path || req.ContentLength <= 0 || req.ContentLength > largest {
+		return
+	}
+	if e := (&exchange{Exchange: x, gate: g}); e.readMessage(ctx) == nil {
+		e.takeOverAnswer()
+	}
 }
 
 // An exchange is one request to the MCP endpoint.
