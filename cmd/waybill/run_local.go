@@ -47,8 +47,11 @@ func (a *app) openLeased(ctx context.Context, flags *runFlags) (run *openRun, er
 		return nil, err
 	}
 	lease, err := node.NewLease(a.paths)
+	if errors.Is(err, os.ErrPermission) {
+		err = problem.Hint(err, "to use a server that another user runs, open the run with --server")
+	}
 	if err != nil {
-		return nil, problem.Hint(err, "to use a server that another user runs, open the run with --server")
+		return nil, err
 	}
 	config := a.client.Config
 	err = config.AwaitTurn(ctx, func() error {

@@ -26,6 +26,11 @@ const (
 
 // NewLease takes a lease, which keeps an on-demand server running.
 func NewLease(p Paths) (*Lease, error) {
+	if !p.ServerRunning() {
+		if err := p.claim(); err != nil {
+			return nil, err
+		}
+	}
 	if err := os.MkdirAll(p.In(leaseFolder), 0o700); err != nil {
 		return nil, err
 	}

@@ -23,9 +23,6 @@ const (
 
 // lock takes a lock, which lasts until the file is closed or the process ends.
 func (p Paths) lock(name string) (*os.File, error) {
-	if err := os.MkdirAll(p.State, 0o700); err != nil {
-		return nil, fmt.Errorf("create the state folder: %w", err)
-	}
 	if err := p.claim(); err != nil {
 		return nil, err
 	}
@@ -43,8 +40,12 @@ func (p Paths) lock(name string) (*os.File, error) {
 	return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
 }
 
-// claim keeps root from leaving files in a state folder whose owner could not then open them.
+// claim makes the state folder if it is missing, and keeps root from leaving
+// files in one whose owner could not then open them.
 func (p Paths) claim() error {
+	if err := os.MkdirAll(p.State, 0o700); err != nil {
+		return fmt.Errorf("create the state folder: %w", err)
+	}
 	info, err := os.Stat(p.State)
 	if err != nil {
 		return err
