@@ -82,7 +82,16 @@ func BenchmarkLargeLog(b *testing.B) {
 		b.ReportMetric(float64(records*b.N)/b.Elapsed().Seconds(), "records/s")
 	}
 
-	b.Run("start", func(b *testing.B) {
+	// The process's CPU time tells more than the clock does on a busy machine.
+	run := func(name string, measure func(*testing.B)) {
+		b.Run(name, func(b *testing.B) {
+			before := cpuTime()
+			measure(b)
+			b.ReportMetric(float64(cpuTime()-before)/float64(b.N), "cpu-ns/op")
+		})
+	}
+
+	run("start", func(b *testing.B) {
 		for b.Loop() {
 			check(b, l.Close())
 			l = must(Open(l.folder.dir, l.options))
@@ -95,19 +104,19 @@ func BenchmarkLargeLog(b *testing.B) {
 		b.ReportMetric(float64(l.Status().Bytes)/float64(*scale), "disk-bytes/record")
 	})
 	defer l.Close()
-	b.Run("show", func(b *testing.B) {
+	run("show", func(b *testing.B) {
 		for b.Loop() {
 			must(l.Get(b.Context(), early))
 		}
 	})
-	b.Run("list a run", func(b *testing.B) {
+	run("list a run", func(b *testing.B) {
 		for b.Loop() {
 			if n := len(collect(b, l.Query(b.Context(), Query{Run: "run-1-7"}))); n != 500 {
 				b.Fatal(n)
 			}
 		}
 	})
-	b.Run("verify", func(b *testing.B) {
+	run("verify", func(b *testing.B) {
 		for b.Loop() {
 			verified(b, *scale, false)(l.Verify(b.Context(), VerifyOptions{}))
 		}
@@ -122,15 +131,14 @@ func BenchmarkLargeLog(b *testing.B) {
 		check(b, WriteLines(out, l.Prove(b.Context(), Query{Intents: true, From: int64(*scale - exportedRecords)})))
 		check(b, out.Flush())
 	}
-	b.Run("export", func(b *testing.B) {
+	run("export", func(b *testing.B) {
 		for b.Loop() {
 			export(io.Discard)
 		}
 		report(b, exportedRecords)
 	})
-	b.Run("verify an export", func(b *testing.B) {
-		must(file.Seek(0, io.SeekStart))
-		export(file)
+	export(file)
+	run("verify an export", func(b *testing.B) {
 		for b.Loop() {
 			must(file.Seek(0, io.SeekStart))
 			verified(b, exportedRecords, false)(VerifyExport(b.Context(), file, VerifyOptions{Keys: l.Keys()}))

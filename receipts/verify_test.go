@@ -2,6 +2,7 @@ package receipts
 
 import (
 	"bytes"
+	"crypto/ed25519"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 )
 
@@ -251,17 +253,33 @@ func TestDamageToASegmentFailsVerification(t *testing.T) {
 	}
 }
 
+// fixedLog returns a signed log of two records that is the same in every process.
+func fixedLog() (key string, batch []Proven) {
+	s := signer{private: ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))}
+	s.public = must(note.NewEd25519VerifierKey("o", s.private.Public().(ed25519.PublicKey)))
+	s.Verifier = must(note.NewVerifier(s.public))
+	var tree frontier
+	records := [][]byte{[]byte(`{"v":1,"index":0}`), []byte(`{"v":1,"index":1}`)}
+	for _, record := range records {
+		tree.add(tlog.RecordHash(record), nil)
+	}
+	for i, record := range records {
+		batch = append(batch, Proven{Entry{int64(i), record}, []tlog.Hash{tlog.RecordHash(records[1-i])}, s.sign(tree)})
+	}
+	return s.public, batch
+}
+
 // Whatever verifies holds only records that the log has.
 func FuzzVerifyExport(f *testing.F) {
-	l := newLog(f, Options{})
-	fill(f, l, "run-1", 3)
-	batch := must(l.Next(f.Context(), 0, 6))
-	f.Add(strings.Join(exported(f, l, Query{}), ""))
-	f.Add(event(batch[2].Token()))
-	f.Add(`{"signed_records":["` + strings.Join(CompactTokens(batch), `","`) + `"]}`)
+	key, batch := fixedLog()
+	lines := string(batch[1].AppendLine(batch[0].AppendLine(nil)))
+	verified(f, 2, false)(verifyText(f, VerifyOptions{Keys: []string{key}}, lines))
+	f.Add(lines)
+	f.Add(event(batch[1].Token()))
+	f.Add(`{"signed_records":["` + CompactTokens(batch)[0] + `","` + token(formBare, batch[1].JSON, []byte("o")) + `"]}`)
 	f.Add(`{"_raw":` + string(appendQuoted(nil, event(batch[0].Checkpoint.Token()))) + `}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		v := newExportAudit(must(newAudit(VerifyOptions{Keys: l.Keys()})))
+		v := newExportAudit(must(newAudit(VerifyOptions{Keys: []string{key}})))
 		if v.read(t.Context(), strings.NewReader(text)) != nil {
 			return
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -53,7 +52,7 @@ func (m *meter) end() {
 
 // A meteredFile shows how much of a file has been read.
 type meteredFile struct {
-	io.ReadCloser
+	file *os.File
 	*meter
 	admin.Progress
 }
@@ -67,7 +66,7 @@ func openMetered(doing, path string) (*meteredFile, error) {
 			return nil, err
 		}
 	}
-	f := &meteredFile{ReadCloser: file, meter: newMeter(doing)}
+	f := &meteredFile{file: file, meter: newMeter(doing)}
 	if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 		f.Total = info.Size()
 	}
@@ -75,7 +74,7 @@ func openMetered(doing, path string) (*meteredFile, error) {
 }
 
 func (f *meteredFile) Read(p []byte) (int, error) {
-	n, err := f.ReadCloser.Read(p)
+	n, err := f.file.Read(p)
 	f.Done += int64(n)
 	f.show(f.Progress)
 	return n, err
@@ -83,5 +82,5 @@ func (f *meteredFile) Read(p []byte) (int, error) {
 
 func (f *meteredFile) Close() error {
 	f.end()
-	return f.ReadCloser.Close()
+	return f.file.Close()
 }

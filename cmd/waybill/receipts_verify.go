@@ -133,7 +133,7 @@ func verifyFile(ctx context.Context, a *app, path string, o receipts.VerifyOptio
 	if report, err = receipts.VerifyExport(ctx, file, o); errors.Is(err, receipts.ErrBadKey) {
 		return report, problem.Usage(err)
 	} else if err != nil {
-		return report, fmt.Errorf("%s: %w", path, err)
+		return report, fmt.Errorf("%s: %w", file.file.Name(), err)
 	}
 	return report, nil
 }
