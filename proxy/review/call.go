@@ -30,6 +30,9 @@ type Scope struct {
 
 func (s Scope) name(part string) string { return digest(s.Tenant, s.Principal, s.Server, part) }
 
+// operationName keeps the id as it is, so that ids made in order share the store's pages.
+func (s Scope) operationName(id string) string { return s.name("") + id }
+
 // A Call asks for one tool call to be approved.
 type Call struct {
 	Scope  `json:",embed"`

@@ -3,6 +3,7 @@ package review
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -34,7 +35,7 @@ type job struct {
 }
 
 func unavailable() *denial.Error {
-	return denial.StoreUnavailable.Hintf("the review store cannot be reached, so nothing was sent; try again shortly, as service resumes when the store does")
+	return denial.StoreUnavailable.Hintf("the review store cannot be reached or written; try again shortly, as service resumes when it can")
 }
 
 // update runs r in a durable transaction, and returns once this node's memory
@@ -77,6 +78,7 @@ func (s *Service) commitGroups() {
 		case <-s.closed:
 			return
 		}
+		runtime.Gosched() // requests that are ready to run get to share this commit
 		for len(s.jobs) > 0 && len(group) < maxGroup {
 			group = append(group, <-s.jobs)
 		}
@@ -108,6 +110,9 @@ func (s *Service) commitGroups() {
 
 // observeStore notes how the last use of the store went.
 func (s *Service) observeStore(err error) {
+	if err != nil && s.store.Shared() {
+		s.whole.Store(false)
+	}
 	switch {
 	case err == nil && s.away.Swap(false):
 		s.config.Logger.Info().Msg("the review store is back")
@@ -128,10 +133,14 @@ func (s *Service) commit(owed []rule, group []*job) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
+	known := s.epoch.Load()
 	return s.store.Update(ctx, want, func(w store.Writer) error {
 		current, err := s.begin(w)
 		if err != nil {
 			return err
+		}
+		if current.Epoch < known {
+			s.whole.Store(false)
 		}
 		dirty := false
 		for _, j := range all {

@@ -26,10 +26,10 @@ type Part struct {
 	Index       int
 }
 
-func (p Part) executionName() string { return p.name(p.OperationID) + "/" + strconv.Itoa(p.Index) }
+func (p Part) executionName() string { return p.operationName(p.OperationID) + "/" + strconv.Itoa(p.Index) }
 
 func (t *tx) dispatched(p Part) (*entry, error) {
-	if e := t.entry(p.name(p.OperationID)); e != nil && e.State != NotSent {
+	if e := t.entry(p.operationName(p.OperationID)); e != nil && e.State != NotSent {
 		return e, nil
 	}
 	return nil, denial.InvalidReference.Hintf("the ledger holds no dispatched operation %q", p.OperationID)
@@ -40,7 +40,7 @@ func (t *tx) dispatched(p Part) (*entry, error) {
 // or when a does. Revoke and Halt wait for it.
 func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl time.Duration) (until time.Time, err error) {
 	var refusal error
-	err = s.update(ctx, []store.Key{operations.key(p.name(p.OperationID))}, func(t *tx) error {
+	err = s.update(ctx, []store.Key{operations.key(p.operationName(p.OperationID))}, func(t *tx) error {
 		e, err := t.dispatched(p)
 		if err != nil {
 			return err
@@ -76,7 +76,7 @@ func (s *Service) GrantExecution(ctx context.Context, p Part, a Authority, ttl t
 // RefuseExecution notes that a worker was told not to commit p, which a server
 // may already have answered as if it were done.
 func (s *Service) RefuseExecution(ctx context.Context, p Part, why receipts.Reason) error {
-	return s.update(ctx, []store.Key{operations.key(p.name(p.OperationID))}, func(t *tx) error {
+	return s.update(ctx, []store.Key{operations.key(p.operationName(p.OperationID))}, func(t *tx) error {
 		e, err := t.dispatched(p)
 		if err == nil && !slices.Contains(e.Leased, p.Index) && !slices.Contains(e.Refused, p.Index) {
 			e.WorkerRefusal, e.Refused = why, append(e.Refused, p.Index)
@@ -89,7 +89,7 @@ func (s *Service) RefuseExecution(ctx context.Context, p Part, why receipts.Reas
 // ReportExecution ends a worker's lease. If it did not commit, p can be leased
 // again. If it did, an operation of one part whose outcome was unknown is completed.
 func (s *Service) ReportExecution(ctx context.Context, p Part, committed bool) error {
-	return s.update(ctx, []store.Key{operations.key(p.name(p.OperationID))}, func(t *tx) error {
+	return s.update(ctx, []store.Key{operations.key(p.operationName(p.OperationID))}, func(t *tx) error {
 		e, err := t.dispatched(p)
 		if err != nil {
 			return err

@@ -70,6 +70,9 @@ func (s *Service) member(t *tx) *member {
 		s.started = t.now
 	}
 	m := &member{Node: s.config.Node, Started: s.started, Seen: t.now, Obeyed: s.obeyed(), OutageSeconds: s.config.Outage.Seconds()}
+	if m.Obeyed > t.Epoch {
+		m.Obeyed = 0 // the store has gone back in time, and its epochs mean other changes now
+	}
 	if p := s.profile.Load(); p != nil {
 		m.Profile = *p
 	}
@@ -88,7 +91,10 @@ func (s *Service) beat(ctx context.Context) error {
 			members.put(t, s.session, m)
 			return nil
 		}}
-		if err := s.submit(ctx, j); err != nil || s.epoch.Load() < j.tx.Epoch {
+		if err := s.submit(ctx, j); err != nil {
+			return err
+		}
+		if err := s.catchUp(ctx, j.tx.Epoch); err != nil {
 			return err
 		}
 		s.confirmed.Store(&began)

@@ -106,6 +106,16 @@ func TestFleet(t *testing.T) {
 		equal(t, "manifests", len(idle.AllManifests()), 1)
 	})
 
+	test("a node forgets what a database that went back in time has lost", func(t *testing.T, url string) {
+		a := join(t, url, "a")
+		testkit.Exec(t, url, "CREATE TABLE backup AS TABLE waybill_entries")
+		a.manifest("release")
+		testkit.Exec(t, url, `SELECT pg_advisory_xact_lock(x'57617962696c6c'::bigint); DELETE FROM waybill_entries; INSERT INTO waybill_entries TABLE backup`)
+		testkit.Eventually(t, "the manifest to go", func() bool { return len(a.AllManifests()) == 0 })
+		a.ok(join(t, url, "b").Halt(a.ctx, alice))
+		a.denied(a.Halted(), denial.Halted)
+	})
+
 	test("the list shows an odd policy and a cloned state folder", func(t *testing.T, url string) {
 		nodes := []*rig{join(t, url, "a"), join(t, url, "b"), join(t, url, "c"), join(t, url, "c")}
 		for i, digest := range []string{"odd", "usual", "usual", "usual"} {

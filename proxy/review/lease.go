@@ -2,6 +2,7 @@ package review
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -120,7 +121,7 @@ func (l *Lease) Release() {
 func (s *Service) obeyed() int64 {
 	s.leases.mu.Lock()
 	defer s.leases.mu.Unlock()
-	epoch, now := s.heard.Load(), time.Now()
+	epoch, now := min(s.heard.Load(), s.epoch.Load()), time.Now()
 	for l := range s.leases.open {
 		if now.Before(l.until) {
 			epoch = min(epoch, l.epoch)
@@ -153,6 +154,9 @@ func (s *Service) settle(ctx context.Context, epoch int64, also settlement) erro
 	for pause := time.Millisecond; ; pause = min(2*pause, 20*time.Millisecond) {
 		waiting := s.obeyed() < epoch
 		err := s.view(ctx, nil, func(t *tx) error {
+			if t.Epoch < epoch {
+				return errors.New("the store has gone back to before it; make it again")
+			}
 			for _, m := range members.under(t, "") {
 				waiting = waiting || m.name != s.session && m.value.mayIgnore(epoch, t.now, also.allTraffic)
 			}
@@ -184,5 +188,5 @@ type unsettledError struct{ cause error }
 
 func (e *unsettledError) Unwrap() error { return e.cause }
 func (e *unsettledError) Error() string {
-	return "the decision is stored, but not every node has confirmed it yet: " + e.cause.Error()
+	return "the decision was committed, but is not confirmed on every node: " + e.cause.Error()
 }

@@ -33,7 +33,7 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 		return op, err
 	}
 	want := c.Operation
-	name := want.name(want.ID)
+	name := want.operationName(want.ID)
 	keys := []store.Key{operations.key(name), retired.key(name), effects.key(want.name(want.EffectHash))}
 	if want.ManifestID != "" {
 		keys = append(keys, grants.key(want.ManifestID))
@@ -152,10 +152,10 @@ func (s *Service) Settle(ctx context.Context, scope Scope, id string, with Settl
 		with.Result = nil
 	}
 	return s.submit(ctx, &job{
-		want:   []store.Key{operations.key(scope.name(id))},
+		want:   []store.Key{operations.key(scope.operationName(id))},
 		amends: amend(scope, id, with),
 		rule: func(t *tx) error {
-			e := t.entry(scope.name(id))
+			e := t.entry(scope.operationName(id))
 			if e == nil {
 				return fmt.Errorf("operation %q: %w", id, ErrNotFound)
 			}
@@ -171,7 +171,7 @@ func (s *Service) Settle(ctx context.Context, scope Scope, id string, with Settl
 // amend settles an attempt only if it still waits for that, so it is safe to repeat.
 func amend(scope Scope, id string, with Settlement) rule {
 	return func(t *tx) error {
-		if e := t.entry(scope.name(id)); e != nil && e.awaits(with) {
+		if e := t.entry(scope.operationName(id)); e != nil && e.awaits(with) {
 			t.conclude(e, with)
 		}
 		return nil
@@ -268,7 +268,7 @@ func (e *entry) record(verdict receipts.Verdict, by Act) *receipts.Record {
 // One that was not executed may be sent again, under authority that holds then.
 func (s *Service) Resolve(ctx context.Context, by Act, scope Scope, id string, executed bool) (op Operation, err error) {
 	err = s.update(ctx, nil, func(t *tx) error {
-		e := t.entry(scope.name(id))
+		e := t.entry(scope.operationName(id))
 		if e == nil {
 			return fmt.Errorf("operation %q: %w", id, ErrNotFound)
 		}

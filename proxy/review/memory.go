@@ -2,6 +2,8 @@ package review
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,8 +34,10 @@ type memory struct {
 	// urgent is set while listeners have yet to hear of a change that concerns them.
 	urgent atomic.Bool
 	wake   chan struct{}
-	loaded bool
-	halt   atomic.Pointer[Act]
+	// whole is false until the copy is first made, and after the store has been away.
+	// It may have come back from a replica or a backup that lacks some changes.
+	whole atomic.Bool
+	halt  atomic.Pointer[Act]
 
 	mu        sync.RWMutex
 	runs      map[string]*Run
@@ -41,8 +45,10 @@ type memory struct {
 	marks     map[string]*mark
 	manifests manifestIndex
 	// joined holds the contract reviews that were joined since the last change.
-	joined    map[string]*Review
-	joinedAt  int64
+	joined   map[string]*Review
+	joinedAt int64
+	// awaited holds, by review, a channel that is closed when that review changes.
+	awaited   map[string]chan struct{}
 	listeners []func()
 	// changed is closed and replaced after each refresh that found a change.
 	changed chan struct{}
@@ -50,6 +56,7 @@ type memory struct {
 
 func (m *memory) init() {
 	m.clear()
+	m.awaited = map[string]chan struct{}{}
 	m.changed, m.wake = make(chan struct{}), make(chan struct{}, 1)
 }
 
@@ -88,7 +95,7 @@ func assignment[T any](to *map[string]*T, name string, value *T) func() {
 
 // catchUp refreshes memory if it is older than epoch.
 func (s *Service) catchUp(ctx context.Context, epoch int64) error {
-	if s.epoch.Load() >= epoch {
+	if s.epoch.Load() >= epoch && s.whole.Load() {
 		return nil
 	}
 	return s.refresh(ctx)
@@ -99,21 +106,23 @@ func (s *Service) refresh(ctx context.Context) error {
 	defer s.refreshMu.Unlock()
 	var latest head
 	var steps []func()
-	authority := true
+	var touched []string
+	have, whole, authority := s.epoch.Load(), s.whole.Swap(true), true
 	err := s.view(ctx, nil, func(t *tx) error {
 		if latest = t.head; latest.Move != nil {
 			return errMoved
 		}
-		have := s.epoch.Load()
-		if s.loaded && latest.Epoch == have {
+		if whole && latest.Epoch == have {
 			return nil
 		}
 		missed := changes.scan(t, ordinal(have+1), ordinal(latest.Epoch+1), changesKept)
-		if s.loaded && int64(len(missed)) == latest.Epoch-have {
+		if whole = whole && int64(len(missed)) == latest.Epoch-have; whole {
 			var keys []store.Key
 			for _, change := range missed {
 				if change.value.Table != store.Table(reviews) {
 					keys = append(keys, *change.value)
+				} else {
+					touched = append(touched, change.value.Name)
 				}
 			}
 			must(t.reader.Expect(keys))
@@ -133,7 +142,10 @@ func (s *Service) refresh(ctx context.Context) error {
 		}
 		return nil
 	})
-	if err != nil || s.loaded && latest.Epoch == s.epoch.Load() {
+	if err != nil && !whole {
+		s.whole.Store(false)
+	}
+	if err != nil || whole && latest.Epoch == have {
 		return err
 	}
 	s.mu.Lock()
@@ -143,14 +155,28 @@ func (s *Service) refresh(ctx context.Context) error {
 	s.halt.Store(latest.Halt)
 	close(s.changed)
 	s.changed = make(chan struct{})
+	if !whole {
+		touched = slices.Collect(maps.Keys(s.awaited))
+	}
+	for _, id := range touched {
+		s.release(id)
+	}
 	s.joined, s.joinedAt = map[string]*Review{}, latest.Epoch
 	s.mu.Unlock()
-	if s.loaded = true; authority {
+	if authority {
 		s.urgent.Store(true)
 	}
 	s.epoch.Store(latest.Epoch)
 	s.rouse()
 	return nil
+}
+
+// release wakes those who wait for a review. It needs m.mu.
+func (m *memory) release(id string) {
+	if awaited := m.awaited[id]; awaited != nil {
+		close(awaited)
+		delete(m.awaited, id)
+	}
 }
 
 // OnChange has f called after a halt, the end of a run, an approval or a
@@ -193,7 +219,7 @@ func (s *Service) tellListeners() {
 
 // awaitListeners returns once they have acted on all that is in memory now.
 func (s *Service) awaitListeners() {
-	for epoch := s.epoch.Load(); s.heard.Load() < epoch; {
+	for epoch := s.epoch.Load(); s.heard.Load() < min(epoch, s.epoch.Load()); {
 		select {
 		case <-s.closed:
 			return

@@ -121,7 +121,7 @@ var (
 
 // operation returns nil if the ledger has never held it.
 func (t *tx) operation(scope Scope, id string) *entry {
-	name := scope.name(id)
+	name := scope.operationName(id)
 	if e := t.entry(name); e != nil {
 		return e
 	}
@@ -168,7 +168,7 @@ func (t *tx) index(e *entry, name string, gone bool) {
 
 // write stores e.
 func (t *tx) write(e *entry) {
-	name := e.name(e.ID)
+	name := e.operationName(e.ID)
 	e.UpdatedAt = t.now
 	t.index(e, name, false)
 	t.requeue(e, name)
@@ -191,7 +191,7 @@ func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *
 
 // Operation returns the operation with this id.
 func (s *Service) Operation(ctx context.Context, scope Scope, id string) (Operation, bool, error) {
-	name := scope.name(id)
+	name := scope.operationName(id)
 	return s.lookUp(ctx, []store.Key{operations.key(name), retired.key(name)}, func(t *tx) *entry { return t.operation(scope, id) })
 }
 

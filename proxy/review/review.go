@@ -216,7 +216,12 @@ func (s *Service) Review(ctx context.Context, id string) (review Review, err err
 // Wait returns the review, without a call's arguments, once it is not pending.
 func (s *Service) Wait(ctx context.Context, id string) (Review, error) {
 	for {
-		changed := s.Changed()
+		s.mu.Lock()
+		if s.awaited[id] == nil {
+			s.awaited[id] = make(chan struct{})
+		}
+		changed := s.awaited[id]
+		s.mu.Unlock()
 		var r *Review
 		var epoch int64
 		err := s.view(ctx, []store.Key{reviews.key(id)}, func(t *tx) (err error) {
@@ -228,6 +233,9 @@ func (s *Service) Wait(ctx context.Context, id string) (Review, error) {
 			return Review{}, err
 		}
 		if r.Status != Pending {
+			s.mu.Lock()
+			s.release(id)
+			s.mu.Unlock()
 			return *r, s.catchUp(ctx, epoch)
 		}
 		select {
