@@ -8,6 +8,9 @@ linters:
     nolintlint: {require-explanation: true, require-specific: true}
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # staticcheck does not know this option of the JSON library.
+      - {linters: [staticcheck], text: 'SA5008: .*embed'}
 formatters:
   enable: [gofmt]
 issues:
