@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ErrNotVerified is wrapped by every error that says the evidence is wrong,
@@ -24,6 +25,8 @@ type VerifyOptions struct {
 	Checkpoint string `json:"checkpoint,omitzero"`
 	// Run must be there in full, with its end.
 	Run string `json:"run,omitzero"`
+	// Bundle, if set, checks the rest of an object whose signed_records have verified.
+	Bundle func(object jsontext.Value) error `json:"-"`
 	// Progress, if set, is told now and then how many records are done.
 	Progress func(records int64) `json:"-"`
 }

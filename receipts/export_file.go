@@ -86,6 +86,9 @@ func (v *exportAudit) readValues(ctx context.Context, export io.Reader, n int) e
 // over anything else, and strings are only looked into when there is none.
 func (v *exportAudit) value(value jsontext.Value, wrapping int) (found bool, err error) {
 	c := survey(value)
+	if c.bundled != nil {
+		return true, v.bundle(value, c.bundled)
+	}
 	if c.hasProof || len(c.tokens) == 0 && c.hasVersion {
 		return true, v.reformattedLine(value)
 	}
@@ -108,6 +111,20 @@ func (v *exportAudit) value(value jsontext.Value, wrapping int) (found bool, err
 	return found || len(c.tokens) > 0, nil
 }
 
+// bundle checks an object that lists its records at the top, as a review packet
+// does. The rest of it holds agents' values, which are not searched for tokens.
+func (v *exportAudit) bundle(object jsontext.Value, tokens []string) error {
+	for _, text := range tokens {
+		if err := v.token(text); err != nil {
+			return err
+		}
+	}
+	if v.Bundle == nil {
+		return nil
+	}
+	return v.Bundle(object)
+}
+
 // reformattedLine checks a line that may have been indented or escaped anew.
 func (v *exportAudit) reformattedLine(value jsontext.Value) error {
 	if plain := value.Clone(); plain.Format() == nil && len(plain) != len(value) {
@@ -119,6 +136,7 @@ func (v *exportAudit) reformattedLine(value jsontext.Value) error {
 // contents is what survey finds in a JSON value.
 type contents struct {
 	tokens  []string // the strings of each member named for TokenField
+	bundled []string // those of signed_records, at the top
 	wrapped []string // JSON within strings that mention TokenField
 	strays  []string // tokens under any other name
 	// Either member at the top marks a line of `receipts export`, even a damaged one.
@@ -127,7 +145,7 @@ type contents struct {
 
 func survey(value jsontext.Value) (c contents) {
 	in := jsontext.NewDecoder(bytes.NewBuffer(value), lenient...)
-	var name string
+	var name, top string
 	wanted := false // the next strings, until another member, are tokens
 	for {
 		token, err := in.ReadToken()
@@ -143,10 +161,13 @@ func survey(value jsontext.Value) (c contents) {
 		case kind == '{' && position%2 == 1:
 			name = text
 			if in.StackDepth() == 1 {
+				top = name
 				c.hasVersion, c.hasProof = c.hasVersion || name == "v", c.hasProof || name == "proof"
 			}
 			// OTLP writes a member as {"key": NAME, "value": {"stringValue": TEXT}}.
 			wanted = strings.Contains(name, TokenField) || wanted && (name == "value" || name == "stringValue")
+		case top == TokenField+"s":
+			c.bundled = append(c.bundled, text)
 		case wanted:
 			c.tokens = append(c.tokens, text)
 		case name == "key" && strings.HasSuffix(text, TokenField):

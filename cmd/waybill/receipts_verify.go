@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
+	"github.com/waybill-proxy/waybill/proxy/packet"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -52,15 +53,16 @@ func readSmallText(path string) (string, error) {
 }
 
 func newReceiptsVerify(a *app) *cobra.Command {
-	var o receipts.VerifyOptions
+	o := receipts.VerifyOptions{Bundle: packet.Check}
 	cmd := &cobra.Command{
 		Use:   "verify [FILE]",
 		Short: "Verify the log, or an export with nothing but the key",
 		Long: `Verify the log, or an export with nothing but the key.
 
-FILE is from "waybill receipts export" or is a SIEM's JSON export; "-" is standard
-input. Signatures prove that each record is unchanged. To prove that none is
-missing, give a checkpoint that was kept elsewhere, or name a run that has ended.`,
+FILE is from "waybill receipts export", a SIEM's JSON export or a review packet;
+"-" is standard input. Signatures prove that each record is unchanged. To prove
+that none is missing, give a checkpoint that was kept elsewhere, or name a run
+that has ended.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			var report receipts.Report

@@ -31,9 +31,17 @@ type gateway struct {
 	runs map[*run]bool
 }
 
+// Announce returns once the confined runs know of a port that n opened after it started.
+func Announce(n *node.Node) {
+	if g := node.Find[gateway](n); g != nil {
+		g.updateRuns()
+	}
+}
+
 // Service serves the confined runs of this host, and the subnet if the policy has one.
 func Service(n *node.Node) error {
 	g := &gateway{node: n, runs: map[*run]bool{}}
+	node.Provide(n, g)
 	p := n.Proxy.Policy()
 	g.standIns.Store(newStandIns(p))
 	n.Fixed("gateway.listen", func(p *policy.Policy) string { return p.Gateway.Listen })

@@ -47,6 +47,7 @@ type Policy struct {
 	BodyClasses map[string]*BodyClass `yaml:"body_classes,blank"`
 	Export      Sinks                 `yaml:"export,blank"`
 	Metrics     *Metrics              `yaml:"metrics"`
+	Console     *Console              `yaml:"console"`
 
 	// File is where the policy was loaded from, and empty after Parse.
 	File string
