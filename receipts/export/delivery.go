@@ -137,19 +137,12 @@ func (d *delivery) deliverNext(waiting, ctx context.Context) error {
 // shrink until they fit, or the record at fault is alone.
 func (d *delivery) deliver(ctx context.Context, batch []receipts.Proven) error {
 	events := d.encoder.records(batch)
-	rejected, err := d.send(ctx, events)
+	rejected, err := d.offer(ctx, events)
 	if errors.Is(err, errRefused) {
 		d.limit = max(len(batch)/2, 1)
 		return nil
 	} else if err != nil {
 		return err
-	}
-	if len(rejected) == len(batch) && !rejected[0].perhaps {
-		// A sink that rejects a checkpoint too rejects everything. That is an
-		// outage, and must not empty the log into the file of rejected events.
-		if err := d.witness(ctx); err != nil {
-			return err
-		}
 	}
 	for i, e := range events {
 		if e.unsigned && !slices.ContainsFunc(rejected, func(r rejection) bool { return r.at == i }) {
@@ -165,6 +158,19 @@ func (d *delivery) deliver(ctx context.Context, batch []receipts.Proven) error {
 	d.marks = append(d.marks, mark{d.sends, d.sent})
 	d.limit = min(d.limit+d.limit/4+1, d.config.BatchRecords)
 	return nil
+}
+
+// offer is send, but doubts a sink that rejects all it was sent. If it rejects a
+// checkpoint too, that is an outage. If not, an outage may just have ended.
+func (d *delivery) offer(ctx context.Context, events []event) ([]rejection, error) {
+	rejected, err := d.send(ctx, events)
+	if err != nil || len(rejected) < len(events) || rejected[0].perhaps {
+		return rejected, err
+	}
+	if err := d.witness(ctx); err != nil || rejected[0].final {
+		return rejected, err
+	}
+	return d.send(ctx, events)
 }
 
 // send gives errRefused only for a batch that can be made smaller.

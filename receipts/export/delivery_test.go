@@ -68,7 +68,7 @@ func TestTheCursorStaysOnAnyAnswerThatIsNotAnAcknowledgement(t *testing.T) {
 		status int
 		body   string
 	}
-	common := []answer{{500, ""}, {503, ""}, {429, ""}, {401, "bad token s3cret"}, {404, ""}, {307, ""}, {200, "<html>Sign in</html>"}, {400, "everything is wrong"}}
+	common := []answer{{500, ""}, {503, ""}, {429, ""}, {401, "bad token s3cret"}, {404, ""}, {302, ""}, {200, "<html>Sign in</html>"}, {400, "everything is wrong"}}
 	for protocol, own := range map[sink.Type][]answer{
 		sink.SplunkHEC:     {{400, `{"text":"Incorrect index","code":7}`}, {400, `{"code":6}`}, {200, `{"code":9}`}},
 		sink.Elasticsearch: {{200, `{"items":[]}`}, {200, ""}},
@@ -82,7 +82,7 @@ func TestTheCursorStaysOnAnyAnswerThatIsNotAnAcknowledgement(t *testing.T) {
 			c.Token = "s3cret"
 			for _, a := range append(own, common...) {
 				m.Set(siem.Faults{Request: func(_ []string, h http.Header) (int, string) {
-					if a.status == 307 {
+					if a.status == 302 {
 						h.Set("Location", elsewhere.URL("127.0.0.1"))
 					}
 					return a.status, a.body
@@ -134,6 +134,32 @@ func TestARecordThatIsRejectedForGoodIsKeptAndBlocksNothing(t *testing.T) {
 			}
 			r.complete(append(m.Events(), r.kept()))
 		})
+	}
+}
+
+func TestAnOutageThatEndsJustAfterABatchRejectsNothing(t *testing.T) {
+	r := newRig(t)
+	r.add(10)
+	m, c := start(t, sink.Elasticsearch)
+	items := 0
+	m.Set(siem.Faults{Item: func(string) int { items++; return map[bool]int{true: 400}[items <= 10] }})
+	r.run(c)
+	if s := r.drained(); s.Rejected != 0 {
+		t.Errorf("%+v", s)
+	}
+	r.complete(m.Events())
+}
+
+func TestAnIndexThatClosesDuringABatchRejectsNothing(t *testing.T) {
+	r := newRig(t)
+	r.add(2)
+	m, c := start(t, sink.Elasticsearch)
+	m.Set(siem.Faults{Request: func(events []string, _ http.Header) (int, string) {
+		return map[bool]int{true: 200}[len(events) == 2], `{"items":[{"create":{"status":201}},{"create":{"status":400,"error":{"type":"index_closed_exception"}}}]}`
+	}})
+	r.run(c)
+	if s := r.drained(); s.Rejected != 0 || len(records(t, m.Events())) != 1 {
+		t.Errorf("%+v", s)
 	}
 }
 

@@ -85,10 +85,10 @@ func (s *elastic) send(ctx context.Context, events []event) (rejected []rejectio
 	}
 	stored := sent[:0]
 	for i, item := range answer.Items {
-		switch result := item.Create; result.Status {
-		case http.StatusCreated, http.StatusConflict:
+		switch result := item.Create; {
+		case result.Status == http.StatusCreated, result.Status == http.StatusConflict:
 			stored = append(stored, sent[i])
-		case http.StatusBadRequest, http.StatusRequestEntityTooLarge:
+		case result.Status == http.StatusBadRequest && result.Error.Type != "index_closed_exception", result.Status == http.StatusRequestEntityTooLarge:
 			rejected = append(rejected, rejection{at: sent[i], reason: result.Error.Type + ": " + result.Error.Reason})
 		default:
 			err = &busyError{error: fmt.Errorf("an event got status %d: %s: %s", result.Status, result.Error.Type, result.Error.Reason)}

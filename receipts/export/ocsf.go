@@ -142,10 +142,10 @@ func (v *view) appendOCSF(dst []byte, at time.Time) object {
 	}
 	o = v.appendEndpoints(v.appendResult(o.close()))
 
-	switch {
-	case c == apiActivity:
+	switch c {
+	case apiActivity:
 		o = v.appendAPI(o)
-	case c == httpActivity:
+	case httpActivity:
 		o = v.appendHTTP(o, a)
 	}
 	if c != apiActivity && (v.sent != nil || v.received != nil) {

@@ -59,7 +59,7 @@ func (s *otlp) send(ctx context.Context, events []event) (rejected []rejection, 
 		// The protocol does not say which, and forbids sending them again.
 		reason := fmt.Sprintf("the receiver rejected %d of a batch of %d: %s", count, len(events), answer.PartialSuccess.Message)
 		for i := range events {
-			rejected = append(rejected, rejection{i, reason, count < len(events)})
+			rejected = append(rejected, rejection{at: i, reason: reason, perhaps: count < len(events), final: true})
 		}
 	}
 	return rejected, nil

@@ -30,6 +30,8 @@ type rejection struct {
 	reason string
 	// perhaps is set if the sink rejected some of the batch, and did not say which.
 	perhaps bool
+	// final is set if the protocol forbids sending the event again.
+	final bool
 }
 
 // errRefused means that a sink will never take a batch as it is, and has not
