@@ -9,20 +9,29 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/fixtures/demo"
+	"github.com/waybill-proxy/waybill/proxy/console"
+	"github.com/waybill-proxy/waybill/proxy/node"
 )
 
 func init() { register(newDemo) }
 
 func newDemo(a *app) *cobra.Command {
-	var keep bool
+	var keep, open bool
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Show requests allowed and stopped, then verify the receipts",
 		Long: `Start a node and some servers on loopback, show requests allowed and stopped, then
 verify the receipts. It needs no network, and touches neither your policy nor your state.`,
-		RunE: func(cmd *cobra.Command, _ []string) error { return a.playDemo(cmd.Context(), demo.Options{}, keep) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var options demo.Options
+			if open {
+				options.Services, options.After = []node.Service{console.Service}, a.keepConsoleOpen
+			}
+			return a.playDemo(cmd.Context(), options, keep)
+		},
 	}
 	cmd.Flags().BoolVar(&keep, "keep", false, "keep the demo's policy and receipts, and say where")
+	cmd.Flags().BoolVar(&open, "console", false, "then leave the web console open on the demo's data")
 	return cmd
 }
 

@@ -1,0 +1,154 @@
+package console
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/rogpeppe/go-internal/diff"
+
+	"github.com/waybill-proxy/waybill/proxy/admin"
+	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/proxy/view"
+)
+
+type inbox struct {
+	Queue listing[review.Review]
+	// Open is the review that is shown, if any is.
+	Open  *admin.ReviewDetail
+	Diff  []diffLine
+	Parts []view.Comparison
+}
+
+func (c *console) inbox(w http.ResponseWriter, r *http.Request) (err error) {
+	var data inbox
+	// An agent may be waiting on a call, so calls come first.
+	if data.Queue, err = list(c, r, admin.ListReviews, review.Filter{}, func(all []review.Review) []review.Review {
+		rank := map[review.Kind]int{review.KindCall: -2, review.KindRenewal: -1}
+		slices.SortStableFunc(all, func(a, b review.Review) int { return cmp.Compare(rank[a.Kind], rank[b.Kind]) })
+		return all
+	}); err != nil {
+		return err
+	}
+	id := r.URL.Query().Get("id")
+	if id == "" && len(data.Queue.Items) > 0 {
+		id = data.Queue.Items[0].ID
+	}
+	if id != "" {
+		d, err := admin.ShowReview.Handle(r.Context(), c.node, id)
+		if err != nil {
+			return err
+		}
+		if data.Open = &d; d.OldManifest != nil {
+			data.Diff = changes(d.OldManifest.Method.Definition, d.Contract.Proposed.Method.Definition)
+			data.Parts = view.Compare(d.OldManifest.Capability(), d.Contract.Proposed.Capability())
+		} else if d.Edit != nil {
+			data.Diff = diffLines(d.Edit.Diff)
+		}
+	}
+	return render(c, w, r, frame{Template: "inbox", Title: "Reviews", Section: "reviews", Live: true}, data)
+}
+
+type diffLine struct {
+	Text string
+	Tone view.Tone
+}
+
+// changes compares two definitions, whatever the order of their members.
+func changes(before, after jsontext.Value) []diffLine {
+	if len(before) == 0 || len(after) == 0 {
+		return nil
+	}
+	lines := func(definition jsontext.Value) []byte {
+		if sorted, err := mcp.Canonical(definition); err == nil {
+			definition = sorted
+		}
+		return append(bytes.TrimSpace(view.Indented(definition)), '\n')
+	}
+	return diffLines(string(diff.Diff("approved", lines(before), "live", lines(after))))
+}
+
+// diffLines colours a unified diff, without the names of its files.
+func diffLines(unified string) (lines []diffLine) {
+	_, hunks, _ := strings.Cut(unified, " @@\n")
+	for line := range strings.Lines(hunks) {
+		if line[0] == '@' {
+			line = " ⋯"
+		}
+		lines = append(lines, diffLine{line[:1] + " " + strings.TrimSuffix(line[1:], "\n"), map[byte]view.Tone{'+': view.Good, '-': view.Bad}[line[0]]})
+	}
+	return lines
+}
+
+func (c *console) manifests(w http.ResponseWriter, r *http.Request) error {
+	wanted, status := strings.ToLower(strings.TrimSpace(r.FormValue("q"))), review.Status(r.FormValue("status"))
+	found, err := list(c, r, admin.ListManifests, admin.ManifestFilter{}, func(all []review.ManifestState) []review.ManifestState {
+		slices.Reverse(all)
+		return slices.DeleteFunc(all, func(m review.ManifestState) bool {
+			return cmp.Or(status, m.Status) != m.Status || !strings.Contains(strings.ToLower(m.ID+" "+m.Server.Name+" "+m.Method.Name), wanted)
+		})
+	})
+	if err != nil {
+		return err
+	}
+	return render(c, w, r, frame{Template: "manifests", Title: "Manifests", Section: "manifests"}, found)
+}
+
+func (c *console) manifest(w http.ResponseWriter, r *http.Request) error {
+	m, err := admin.ShowManifest.Handle(r.Context(), c.node, r.FormValue("id"))
+	if err != nil {
+		return err
+	}
+	return render(c, w, r, frame{Template: "manifest", Title: "Manifest", Section: "manifests"}, m)
+}
+
+func (c *console) operations(w http.ResponseWriter, r *http.Request) error {
+	after, err := number(r, "after")
+	if err != nil {
+		return err
+	}
+	data := struct {
+		admin.LedgerPage
+		Pager pager
+	}{}
+	if data.LedgerPage, err = admin.BrowseOperations.Handle(r.Context(), c.node, admin.LedgerQuery{Unsettled: r.FormValue("unsettled") != "", After: after}); err != nil {
+		return err
+	}
+	if after != 0 {
+		data.Pager.First = c.again(r, "after", "")
+	}
+	if data.Next != 0 {
+		data.Pager.Next = c.again(r, "after", strconv.FormatInt(data.Next, 10))
+	}
+	return render(c, w, r, frame{Template: "operations", Title: "Operations", Section: "operations", Live: true}, data)
+}
+
+func (c *console) operationLink(path, id, server, principal, tenant string) string {
+	return c.link(path, nil, "id", id, "server", server, "principal", principal, "tenant", tenant)
+}
+
+func operationIn(query url.Values) admin.OperationFilter {
+	return admin.OperationFilter{ID: query.Get("id"), Scope: review.Scope{Server: query.Get("server"), Principal: query.Get("principal"), Tenant: query.Get("tenant")}}
+}
+
+func (c *console) operation(w http.ResponseWriter, r *http.Request) error {
+	op, err := admin.ShowOperation.Handle(r.Context(), c.node, operationIn(r.URL.Query()))
+	if err != nil {
+		return err
+	}
+	return render(c, w, r, frame{Template: "operation", Title: "Operation", Section: "operations"}, op)
+}
+
+func (c *console) fleet(w http.ResponseWriter, r *http.Request) error {
+	nodes, err := list(c, r, admin.ListNodes, admin.None{}, nil)
+	if err != nil {
+		return err
+	}
+	return render(c, w, r, frame{Template: "fleet", Title: "Fleet", Section: "fleet", Live: true}, nodes)
+}
