@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -120,7 +121,7 @@ func prepare(a *app, cmd *cobra.Command) {
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := a.start(); err != nil {
+		if err := cmp.Or(a.start(), refuseInside(cmd)); err != nil {
 			return err
 		}
 		return run(cmd, args)

@@ -20,6 +20,7 @@ type runFlags struct {
 	request  node.RunRequest
 	lifetime time.Duration
 	remote   remoteFlags
+	confine  confineFlags
 	// learn lets the run reach public addresses that no binding covers.
 	learn bool
 }
@@ -37,11 +38,9 @@ func (f *runFlags) addIdentity(cmd *cobra.Command) {
 // add adds the flags of a command that runs another. Flags after its name are that command's own.
 func (f *runFlags) add(cmd *cobra.Command) {
 	f.addIdentity(cmd)
+	f.confine.add(cmd)
 	cmd.Flags().SetInterspersed(false)
 }
-
-// launcher chooses how the command is started.
-func (f *runFlags) launcher(*app) (launcher, error) { return unconfined{}, nil }
 
 // asRequest completes the request. A lifetime of zero leaves the choice to the node.
 func (f *runFlags) asRequest(defaultLifetime time.Duration) (node.RunRequest, error) {
@@ -97,7 +96,7 @@ type openRun struct {
 // runCommand runs args in a run of their own, and prints its summary. If the
 // command ran and did not succeed, the error is its exitStatus.
 func (a *app) runCommand(ctx context.Context, flags *runFlags, args []string) (runID string, err error) {
-	launcher, err := flags.launcher(a)
+	launcher, err := flags.confine.launcher(a, flags.remote)
 	if err != nil {
 		return "", err
 	}
