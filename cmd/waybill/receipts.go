@@ -56,6 +56,15 @@ func nonEmpty(value *string) func(string) error {
 	}
 }
 
+// parseSpan reads a Go duration, or a number of days such as 7d.
+func parseSpan(text string) (time.Duration, error) {
+	if days, ok := strings.CutSuffix(text, "d"); ok {
+		n, err := strconv.ParseUint(days, 10, 16)
+		return time.Duration(n) * 24 * time.Hour, err
+	}
+	return time.ParseDuration(text)
+}
+
 // moment sets a flag to a time, a date in UTC, or so long ago.
 func moment(at *time.Time) func(string) error {
 	return func(text string) (err error) {
@@ -64,12 +73,7 @@ func moment(at *time.Time) func(string) error {
 				return nil
 			}
 		}
-		ago, err := time.ParseDuration(text)
-		if days, ok := strings.CutSuffix(text, "d"); ok {
-			var n uint64
-			n, err = strconv.ParseUint(days, 10, 16)
-			ago = time.Duration(n) * 24 * time.Hour
-		}
+		ago, err := parseSpan(text)
 		if err != nil || ago < 0 {
 			return errors.New("write how long ago, as 90m or 7d; a date, as 2030-01-31; or a time with its zone, as 2030-01-31T09:00:00Z")
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -133,9 +132,10 @@ func (o *approval) parse() error {
 		return problem.Usagef("give the ids of reviews, or else --server NAME")
 	}
 	if o.lifetime != "" {
-		lifetime, err := parseLifetime(o.lifetime)
-		if err != nil {
-			return problem.Usagef("--for %s: %w", o.lifetime, err)
+		const longest = 3650 * 24 * time.Hour
+		lifetime, err := parseSpan(o.lifetime)
+		if err != nil || lifetime < time.Millisecond || lifetime > longest {
+			return problem.Usagef("--for %s: give a time such as 90s, 10m, 12h or 7d, of 3650 days at most", o.lifetime)
 		}
 		o.Seconds = lifetime.Seconds()
 	}
@@ -155,21 +155,6 @@ func (o *approval) parse() error {
 		o.Allowed[field] = value
 	}
 	return oneOf("effect-class", o.EffectClass, review.EffectClasses)
-}
-
-// parseLifetime reads a Go duration, or a number of days.
-func parseLifetime(text string) (time.Duration, error) {
-	const day, longest = 24 * time.Hour, 3650
-	lifetime, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		var n uint64
-		n, err = strconv.ParseUint(days, 10, 16)
-		lifetime = time.Duration(n) * day
-	}
-	if err != nil || lifetime < time.Millisecond || lifetime > longest*day {
-		return 0, fmt.Errorf("give a time such as 90s, 10m, 12h or 7d, of %d days at most", longest)
-	}
-	return lifetime, nil
 }
 
 // choose shows a server's pending contracts, and picks exactly those.

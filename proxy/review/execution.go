@@ -26,7 +26,9 @@ type Part struct {
 	Index       int
 }
 
-func (p Part) executionName() string { return p.operationName(p.OperationID) + "/" + strconv.Itoa(p.Index) }
+func (p Part) executionName() string {
+	return p.operationName(p.OperationID) + "/" + strconv.Itoa(p.Index)
+}
 
 func (t *tx) dispatched(p Part) (*entry, error) {
 	if e := t.entry(p.operationName(p.OperationID)); e != nil && e.State != NotSent {

@@ -132,7 +132,7 @@ func (s *Service) refresh(ctx context.Context) error {
 			authority = len(keys) > 0
 			return nil
 		}
-		steps = append(steps, s.memory.clear)
+		steps = append(steps, s.clear)
 		for _, name := range remembered {
 			entries, err := t.reader.Scan(name, "", store.End, 1<<30)
 			must(err)

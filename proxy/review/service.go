@@ -109,7 +109,7 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	}
 	s.beating = c.Serving && s.store.Shared()
 	s.SetPendingLimit(DefaultPendingLimit)
-	s.memory.init()
+	s.init()
 	s.writer.Go(s.commitGroups)
 	s.writer.Go(s.tellListeners)
 	background, stop := context.WithCancel(context.Background())
