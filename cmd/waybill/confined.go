@@ -54,10 +54,14 @@ func (f confineFlags) launcher(a *app, remote remoteFlags) (launcher, error) {
 		}
 		return unconfined{}, nil
 	}
-	c := &confined{app: a, remote: remote.server != "", spec: confine.Spec{Private: []string{a.paths.State}, Policies: []string{a.paths.Policy}}}
-	// The user's usual installation is closed too, when this run uses another.
+	c := &confined{app: a, remote: remote.server != ""}
+	// The user's usual installation and the system's are closed too, when this run uses another.
+	installations := []node.Paths{a.paths, {State: "/var/lib/waybill", Policy: "/etc/waybill/policy.yaml"}}
 	if usual, err := node.Locate("", ""); err == nil {
-		c.spec.Private, c.spec.Policies = append(c.spec.Private, usual.State), append(c.spec.Policies, usual.Policy)
+		installations = append(installations, usual)
+	}
+	for _, paths := range installations {
+		c.spec.Private, c.spec.Policies = append(c.spec.Private, paths.State), append(c.spec.Policies, paths.Policy)
 	}
 	var errs [4]error
 	c.spec.Publish, errs[0] = parseEach(f.publish, confine.ParseForward)
