@@ -1,9 +1,12 @@
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 FUZZTIME ?= 5m
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+VERSION ?= $(or $(shell git describe --tags --match "v[0-9]*" 2>/dev/null | cut -c2- | tr - +),0.0.0)
 PACKAGES ?= ./...
 TIMEOUT ?= 60m
 
-.PHONY: build run install test test-full lint fuzz
+.PHONY: build dist run install test test-full lint fuzz
 
 # One static binary, ./waybill.
 build:
@@ -16,6 +19,10 @@ run: build
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 waybill "$(DESTDIR)$(PREFIX)/bin/waybill"
+
+# Static binaries, Debian packages, shell completions and checksums. Needs dpkg-deb.
+dist:
+	cmd/waybill/packaging/dist.sh "$(DIST)" "$(VERSION)" $(PLATFORMS)
 
 # Needs only Go. It ends with a count of the tests that were skipped, by reason.
 test:
