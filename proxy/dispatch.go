@@ -73,9 +73,9 @@ func (x *exchange) address() *denial.Error {
 	if req.Method == http.MethodConnect || req.URL.User != nil {
 		return denial.MalformedRequest.Hintf("a request here cannot be a CONNECT, nor hold a user name in its URL")
 	}
-	authorities := [2]string{req.Host, req.Host}
+	field := req.Host
 	if sent := req.Header["Host"]; len(sent) > 0 {
-		authorities[1] = sent[0]
+		field = sent[0]
 		delete(req.Header, "Host")
 	}
 	defaultPort := origin.Port
@@ -94,7 +94,7 @@ func (x *exchange) address() *denial.Error {
 		origin.Host, origin.Port = host, cmp.Or(origin.Port, port)
 		x.head(origin)
 	}
-	for _, authority := range slices.Compact(authorities[:]) {
+	for _, authority := range slices.Compact([]string{req.Host, field}) {
 		if authority == "" && req.ProtoMinor == 0 && req.ProtoMajor == 1 {
 			continue
 		}
@@ -102,7 +102,7 @@ func (x *exchange) address() *denial.Error {
 			return x.hostMismatch("Host", authority)
 		}
 	}
-	req.Host = hostField(authorities[1], origin)
+	req.Host = hostField(field, origin)
 	return nil
 }
 

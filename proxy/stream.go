@@ -88,7 +88,7 @@ var errWrongName = errors.New("the SNI is not the host that was asked for")
 
 func (s *Server) interceptConfig() *tls.Config {
 	return &tls.Config{
-		NextProtos: []string{upstream.HTTP2, upstream.HTTP1},
+		NextProtos: []string{upstream.HTTP2, upstream.HTTP1, "http/1.0"},
 		// Unlike GetCertificate, this runs for a resumed session too.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			c := hello.Conn.(intercepted).client

@@ -141,7 +141,11 @@ func (n *Network) socket(ctx context.Context, d Destination, address netip.AddrP
 		conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
 	}
 	if err != nil {
-		return nil, unreachable(address.String(), err)
+		whom := address.String()
+		if route := d.Binding.Route; route.Parent != nil {
+			whom += ", the parent of route " + route.Name
+		}
+		return nil, unreachable(whom, err)
 	}
 	switch peer := AddrPort(conn.RemoteAddr()); {
 	case peer.Addr() != address.Addr().Unmap() || peer.Port() != address.Port():
@@ -158,6 +162,9 @@ func (n *Network) socket(ctx context.Context, d Destination, address netip.AddrP
 func unreachable(whom string, err error) *denial.Error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
 		return denial.ConnectTimeout.Hintf("%s did not answer in time", whom)
+	}
+	if failed, ok := errors.AsType[*net.OpError](err); ok {
+		err = failed.Err // The rest repeats the address.
 	}
 	return denial.ConnectFailed.Hintf("could not connect to %s: %v", whom, err)
 }

@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"strings"
@@ -63,7 +64,11 @@ func handshake(ctx context.Context, conn net.Conn, config *tls.Config, d Destina
 		return nil, pinMismatch(d, facts.Key)
 	}
 	if invalid, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return nil, denial.CertificateInvalid.Hintf("the certificate of %s did not verify: %v. A private CA belongs in the policy's trust list", d.Origin, invalid.Err)
+		advice := ""
+		if errors.As(invalid.Err, new(x509.UnknownAuthorityError)) {
+			advice = ". A private CA belongs in the policy's trust list"
+		}
+		return nil, denial.CertificateInvalid.Hintf("the certificate of %s did not verify: %v%s", d.Origin, invalid.Err, advice)
 	}
 	if ctx.Err() != nil {
 		return nil, unreachable(d.Origin.String(), ctx.Err())

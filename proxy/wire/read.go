@@ -13,6 +13,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -100,6 +101,8 @@ func (r *Reader) endHead(parseErr error) ([]byte, error) {
 		return head, nil
 	case r.tap.err != nil:
 		return nil, r.tap.err
+	case errors.As(parseErr, new(url.EscapeError)):
+		return nil, SyntaxError("its target has a % that is not a valid escape; in a path, write a plain % as %25")
 	}
 	return nil, SyntaxError("its first line, a header or its framing is not valid HTTP/1.1")
 }
