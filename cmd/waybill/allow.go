@@ -30,7 +30,7 @@ Without a terminal it is only shown, unless you pass --yes.`,
 			if choices.Renewal < time.Second {
 				return problem.Usagef("--for takes a duration of 1s or more")
 			}
-			p, err := a.client.Config.LoadPolicy()
+			p, err := a.lastPolicy()
 			if err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
 	"github.com/waybill-proxy/waybill/proxy/node"
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 )
 
@@ -43,6 +44,23 @@ func (a *app) start() (err error) {
 	a.paths, err = node.Locate(cmp.Or(a.stateFlag, os.Getenv("WAYBILL_STATE")), cmp.Or(a.policyFlag, os.Getenv("WAYBILL_POLICY")))
 	a.client = &admin.Client{Config: node.Config{Paths: a.paths, Logger: a.logger().Level(zerolog.WarnLevel)}}
 	return err
+}
+
+// lastPolicy reads the policy file that was named, or else the one that decided the newest receipts.
+func (a *app) lastPolicy() (*policy.Policy, error) {
+	paths, err := a.paths.LastInForce()
+	if err != nil {
+		return nil, err
+	}
+	return node.Config{Paths: paths}.LoadPolicy()
+}
+
+// nextPolicy reads the policy file that was named, or else the one that a run would meet now.
+func (a *app) nextPolicy() (*policy.Policy, error) {
+	if a.paths.DefaultPolicy && a.paths.ServerRunning() {
+		return a.lastPolicy()
+	}
+	return a.client.Config.LoadPolicy()
 }
 
 // logger writes to standard error: for people, or JSON Lines with --json.

@@ -5,6 +5,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -48,7 +51,10 @@ With --against-log, list the past requests that the file would decide otherwise.
 			); err != nil {
 				return err
 			}
-			p, err := a.client.Config.LoadPolicy()
+			if len(args) == 1 && namesPolicyFile(args[0]) {
+				return problem.Hint(problem.Usagef("check takes a URL, and %s is the name of a policy file", args[0]), "to validate it: waybill check --policy %s", shellWord(args[0]))
+			}
+			p, err := a.nextPolicy()
 			switch {
 			case err != nil:
 				return err
@@ -68,6 +74,15 @@ With --against-log, list the past requests that the file would decide otherwise.
 	flags.Func("since", "only requests from this `TIME` on, such as 7d or 2030-01-31", moment(&past.Since))
 	flags.BoolVar(&strict, "strict", false, "exit 1 if there is a warning or, with --against-log, a difference")
 	return cmd
+}
+
+// namesPolicyFile tells a file from a URL, which may be written without its scheme.
+func namesPolicyFile(argument string) bool {
+	if strings.Contains(argument, "://") || !slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(argument)) {
+		return false
+	}
+	_, err := os.Stat(argument)
+	return err == nil || !strings.Contains(argument, "/")
 }
 
 // onlyIf refuses flags that would be ignored unless a condition holds.

@@ -54,7 +54,7 @@ With --from-log, print the bindings for what learning clients have already done.
 					return ended
 				}
 			}
-			p, err := a.client.Config.LoadPolicy()
+			p, err := a.lastPolicy()
 			if err != nil {
 				return err
 			}
@@ -78,7 +78,7 @@ With --from-log, print the bindings for what learning clients have already done.
 					err = a.offer(ctx, edit, yes)
 				}
 				if err != nil {
-					return problem.Hint(err, "`waybill learn --from-log%s` prints these bindings again", runFlag(past.Run))
+					return problem.Hint(err, "`waybill learn --from-log%s --write` offers these bindings again, and --yes agrees in advance", runFlag(past.Run))
 				}
 			default:
 				if err := a.showDrafts(drafts); err != nil {

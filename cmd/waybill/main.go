@@ -77,6 +77,7 @@ func newRoot(a *app) *cobra.Command {
 and keeps signed proof of where it went. To see it work, run "waybill demo".
 
 Exit status: 0 done, 1 refused or not verified, 2 wrong usage or a bad policy.`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}

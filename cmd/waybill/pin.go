@@ -28,7 +28,7 @@ certificate, and print a binding that pins its key. No request is sent.`,
 			if err != nil {
 				return problem.Usage(err)
 			}
-			p, err := a.client.Config.LoadPolicy()
+			p, err := a.nextPolicy()
 			if err != nil {
 				return err
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -92,6 +93,9 @@ type verdict struct {
 func showReport(a *app, r receipts.Report) error {
 	return show(a, verdict{Verified: true, Report: &r}, func() {
 		a.sayf("Records verified: %d. %s%s.", r.Records, strings.ToUpper(r.Completeness[:1]), r.Completeness[1:])
+		if !r.Complete {
+			a.sayf("To check that nothing is missing, add --checkpoint FILE, or --run ID for one run.")
+		}
 		if r.Duplicates > 0 {
 			a.sayf("Repeats, counted once: %d.", r.Duplicates)
 		}
@@ -102,6 +106,13 @@ func showReport(a *app, r receipts.Report) error {
 }
 
 func verifyLog(ctx context.Context, a *app, o receipts.VerifyOptions) (report receipts.Report, err error) {
+	// Any other command would start an empty log here, which verifies.
+	if _, err := os.Stat(a.paths.Log()); errors.Is(err, fs.ErrNotExist) {
+		return report, problem.Hint(fmt.Errorf("%w: %s holds no log", receipts.ErrNotVerified, a.paths.State), `check --state, or name an export; "-" is standard input`)
+	}
+	if !a.json {
+		a.notef("Verifying the log in %s.", a.paths.State)
+	}
 	meter := newMeter("Verifying")
 	defer meter.end()
 	err = admin.VerifyLog.Each(ctx, a.client, o, func(step admin.VerifyStep) error {

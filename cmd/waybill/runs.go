@@ -4,12 +4,15 @@ import (
 	"bufio"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
+	"github.com/waybill-proxy/waybill/proxy/advice"
+	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/node"
 )
 
@@ -85,7 +88,10 @@ func (a *app) saySummary(s node.Summary, local bool) {
 	for _, endpoint := range s.UngovernedMCP {
 		a.sayf("  %s spoke MCP, and its tools were not checked: its binding has no `mcp` key", endpoint)
 	}
-	if s.Denied > 0 && local {
+	if local && slices.ContainsFunc(s.Groups, func(g node.Group) bool { return g.Reason == denial.Halted.Reason }) {
+		a.sayf("  a halt stopped traffic; `waybill resume` lifts it")
+	}
+	if local && slices.ContainsFunc(s.Groups, func(g node.Group) bool { return advice.Editable(g.Reason) }) {
 		a.sayf("  `waybill allow RECEIPT_ID` shows the policy edit that would allow a denied request")
 	}
 }

@@ -46,7 +46,7 @@ func Propose(p *policy.Policy, r *receipts.Record, c Choices) (*Edit, error) {
 		return nil, fmt.Errorf("%s is not the receipt of a denied request", r.ID)
 	}
 	o, _, err := policy.ParseURL(r.RequestedOrigin)
-	if err != nil || !slices.Contains(editable, r.Reason) {
+	if err != nil || !Editable(r.Reason) {
 		return nil, fmt.Errorf("the reason is %s, and %s", r.Reason, cmp.Or(byHand[r.Reason], "no edit of a binding lifts that"))
 	}
 	e := newEditor(p)
@@ -82,6 +82,9 @@ func Propose(p *policy.Policy, r *receipts.Record, c Choices) (*Edit, error) {
 	}
 	return e.finish(summary)
 }
+
+// Editable reports whether Propose has an edit for a denial with this reason.
+func Editable(reason receipts.Reason) bool { return slices.Contains(editable, reason) }
 
 var editable = []receipts.Reason{
 	denial.NoBinding.Reason, denial.MethodNotAllowed.Reason, denial.PathNotAllowed.Reason, denial.AddressNotAllowed.Reason,

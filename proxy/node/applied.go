@@ -72,6 +72,20 @@ func (p Paths) Summary() (policy.Summary, error) {
 	return a.Summary, err
 }
 
+// LastInForce points p at the policy file that was last in force in the state
+// folder, unless somebody named one.
+func (p Paths) LastInForce() (Paths, error) {
+	last, err := readApplied(p)
+	if err != nil {
+		return p, err
+	}
+	// Falling back from a fleet's policy would halt or approve in the wrong store.
+	if _, err := os.Stat(last.File); p.DefaultPolicy && (err == nil || last.SharedStore) {
+		p.Policy, p.DefaultPolicy = last.File, false
+	}
+	return p, nil
+}
+
 // A change is a policy that has passed the binding_version rule.
 type change struct {
 	policy  *policy.Policy
@@ -88,7 +102,7 @@ func (n *Node) compare(p *policy.Policy, why Reason) (change, error) {
 		faults, rolledBack = append(faults, r.Err), append(rolledBack, r.Binding)
 	}
 	if len(faults) > 0 && !why.AllowRollback {
-		return change{}, problem.Hint(problem.Usage(errors.Join(faults...)), "to go back on purpose, pass --allow-rollback, which is recorded")
+		return change{}, problem.Hint(problem.Usage(errors.Join(faults...)), "to go back on purpose, use `waybill reload --allow-rollback`, which is recorded")
 	}
 	record := &receipts.PolicyChange{Trigger: why.Trigger, Actor: why.Actor, PreviousDigest: n.applied.Digest, Settings: c.Sections}
 	shorten := func(names []string) []string {

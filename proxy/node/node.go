@@ -58,13 +58,9 @@ func Open(c Config) (*Node, error) {
 	if c.Paths.ServerRunning() {
 		return nil, ErrBusy
 	}
-	last, err := readApplied(c.Paths)
-	if err != nil {
+	var err error
+	if c.Paths, err = c.Paths.LastInForce(); err != nil {
 		return nil, err
-	}
-	// Falling back from a fleet's policy would halt or approve in the wrong store.
-	if _, err := os.Stat(last.File); c.Paths.DefaultPolicy && (err == nil || last.SharedStore) {
-		c.Paths.Policy, c.Paths.DefaultPolicy = last.File, false
 	}
 	return open(c, forCommand)
 }

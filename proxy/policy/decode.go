@@ -147,7 +147,7 @@ func (l *loader) decodeStruct(n *yaml.Node, v reflect.Value) error {
 			for j, f := range fields {
 				known[j] = f.key
 			}
-			return errorAt(key, "unknown key %q; the nearest known key is %q", key.Value, nearest(key.Value, known))
+			return errorAt(key, "unknown key %q; the nearest known key is %q%s", key.Value, nearest(key.Value, known), misplaced(key.Value, l.depth == 1))
 		}
 		target := v.Field(fields[at].index)
 		if isBlank(value) && !takesAnyValue(target.Type()) {
@@ -167,6 +167,14 @@ func (l *loader) decodeStruct(n *yaml.Node, v reflect.Value) error {
 		}
 	}
 	return nil
+}
+
+// misplaced says so if an unknown key is a binding's, and was written at the top level.
+func misplaced(key string, top bool) string {
+	if top && slices.ContainsFunc(fieldsOf(reflect.TypeFor[Binding]()), func(f field) bool { return f.key == key }) {
+		return fmt.Sprintf(", but %q is a key of a binding, so it may belong in an item under bindings", key)
+	}
+	return ""
 }
 
 func (l *loader) decodeMap(n *yaml.Node, v reflect.Value) error {

@@ -161,6 +161,8 @@ func TestBadPoliciesNameLineColumnAndCause(t *testing.T) {
 	client := func(keys string) string { return "clients:\n- {principal: p, " + keys + "}" }
 	const routes = "\nroutes: {n: {parent: 'http://p.test', names_only: true}, i: {parent: 'http://p.test', intercepts: true}}"
 	for _, c := range []struct{ text, place, cause string }{
+		{"host: a.example", "1:1", "belong in an item under bindings"},
+		{"bindings:\n  - host: a.example\n  port: 8443", "3:3", "indented like the keys"},
 		{"bindigns: []", "1:1", `nearest known key is "bindings"`},
 		{binding("method: [GET]"), "2:18", `nearest known key is "methods"`},
 		{binding("ranges: [10.0.0.0/8]"), "2:18", `"allowed_ip_ranges"`},

@@ -39,6 +39,8 @@ func syntaxError(text []byte, decoder *yaml.Decoder, err error) *Error {
 		cause = `a value that starts with * needs quotes, as in "*.example.com"`
 	case strings.HasSuffix(context, "simple key"):
 		e.Line, e.Column = place(state.FieldByName("context_mark"))
+	case strings.HasPrefix(context, "while parsing a block") && likelyCause(string(text), e.Line) == "":
+		cause += "; check that this line is indented like the keys or items that it belongs with"
 	case strings.Contains(context, "flow") || strings.HasSuffix(context, "quoted scalar"):
 		line, column := place(state.FieldByName("context_mark"))
 		cause += fmt.Sprintf(" %s that starts at line %d, column %d", context, line, column)
