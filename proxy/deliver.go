@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
@@ -164,6 +165,9 @@ func (x *exchange) wording(refusal *denial.Error) (resp *http.Response) {
 	}
 	if resp == nil {
 		resp = newResponse(refusal.Status, http.Header{"Content-Type": {"application/json"}}, append(refusal.JSON(), '\n'))
+		if x.Request != nil && strings.HasPrefix(x.Request.UserAgent(), "git/") {
+			resp.Header.Set("Content-Type", "text/plain; charset=utf-8") // git shows no other kind of error body
+		}
 		// The status line is all that many clients show of a refused CONNECT.
 		resp.Status = fmt.Sprintf("%s (waybill: %s)", statusLine(refusal.Status), refusal.Reason)
 		if refusal.ReceiptID != "" {

@@ -71,7 +71,9 @@ type http1Reply struct {
 	length int64
 	// modern is HTTP/1.1, as against 1.0.
 	modern, headOnly, keepAlive, bodiless bool
-	bodyRead, interrupted                 atomic.Bool
+	// connect is set for a CONNECT, which only a refusal answers through here.
+	connect               bool
+	bodyRead, interrupted atomic.Bool
 }
 
 func newHTTP1Reply(c *client, req *http.Request) *http1Reply {
@@ -80,9 +82,9 @@ func newHTTP1Reply(c *client, req *http.Request) *http1Reply {
 		modern: req.ProtoMinor > 0, headOnly: req.Method == http.MethodHead,
 		keepAlive: !req.Close && !httpguts.HeaderValuesContainsToken(req.Header["Proxy-Connection"], "close"),
 	}
-	if req.Method == http.MethodConnect {
+	if r.connect = req.Method == http.MethodConnect; r.connect {
 		// Many clients speak HTTP/1.0 here, and still retry a 407 on the socket.
-		r.keepAlive = !httpguts.HeaderValuesContainsToken(req.Header["Connection"], "close")
+		r.keepAlive = req.Header["Proxy-Authorization"] == nil && !httpguts.HeaderValuesContainsToken(req.Header["Connection"], "close")
 	}
 	if req.Body == http.NoBody {
 		r.bodyRead.Store(true)
@@ -124,6 +126,9 @@ func (r *http1Reply) begin(resp *http.Response) {
 		framing = wire.Chunked
 	case framing < 0:
 		framing, r.keepAlive = wire.Unframed, false
+	}
+	if r.connect && resp.StatusCode != http.StatusProxyAuthRequired {
+		r.keepAlive = false // Node cannot exit until the proxy closes a tunnel that it refused
 	}
 	r.keepAlive = r.keepAlive && r.bodyRead.Load() && r.client.server.draining.Err() == nil
 	if resp.StatusCode != http.StatusSwitchingProtocols {

@@ -105,8 +105,10 @@ func (x *exchange) cut(why *denial.Error) {
 	}
 	first := x.ctx.Err() == nil
 	x.cancel(why)
-	// Cancelling a stream is enough, unless its head may be just about to leave.
-	if x.carrier != nil && (!x.carrier.Multiplexed() || !x.left.Load()) {
+	// Cancelling a stream is enough, unless its head may be just about to leave
+	// with no right to. One client's leaving must not break the streams of others.
+	departed := why.Cause == denial.ClientLeft || why.Cause == denial.ClientDisconnected
+	if x.carrier != nil && (!x.carrier.Multiplexed() || !x.left.Load() && !departed) {
 		x.carrier.Close()
 	}
 	for _, stream := range x.streams {

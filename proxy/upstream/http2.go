@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/waybill-proxy/waybill/proxy/wire"
 )
 
 // speakHTTP2 starts HTTP/2 on a verified connection, with one stream reserved.
@@ -58,7 +60,7 @@ func (c *Conn) sendHTTP2(ctx context.Context, req *Request) (*http.Response, err
 		out.Header["User-Agent"] = nil // or net/http would add its own
 	}
 	if req.Stream != nil {
-		out.Body = io.NopCloser(req.Stream)
+		out.Body = closable(req.Stream)
 	} else if len(req.Body) > 0 {
 		out.Body = io.NopCloser(bytes.NewReader(req.Body))
 	}
@@ -76,4 +78,29 @@ func (c *Conn) sendHTTP2(ctx context.Context, req *Request) (*http.Response, err
 	}
 	sent()
 	return resp, err
+}
+
+// A closableBody ends a Read that is waiting when it is closed. Until that Read
+// returns, net/http does not report a stream that the server has reset.
+type closableBody struct {
+	*io.PipeReader
+	// start waits for the first Read, so that a request that was not sent keeps its body.
+	start func()
+}
+
+func closable(source io.Reader) closableBody {
+	r, w := io.Pipe()
+	return closableBody{r, sync.OnceFunc(func() {
+		go func() {
+			buffer := wire.Borrow()
+			defer buffer.Return()
+			_, err := io.CopyBuffer(w, source, buffer.Bytes)
+			w.CloseWithError(err)
+		}()
+	})}
+}
+
+func (b closableBody) Read(p []byte) (int, error) {
+	b.start()
+	return b.PipeReader.Read(p)
 }
