@@ -3,6 +3,7 @@ package arguments
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -79,8 +80,8 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 	top := shape{{w.root, true}}
 	if err = w.visit("", root, top); err == nil {
 		if err = w.root.Validate(root); err != nil {
-			field, words := firstFault(err)
-			err = w.refuse(denial.InvalidArguments, field, nil, "the arguments do not fit the tool's reviewed schema: %s", words)
+			location, words := firstFault(err)
+			err = w.refuse(denial.InvalidArguments, w.fieldAt(location, root, top), nil, "the arguments do not fit the tool's reviewed schema: %s", words)
 		}
 	}
 	if err == nil {
@@ -98,6 +99,29 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 	}
 	w.contract.seal(r, root, w.steps)
 	return w.checkAllowed(root)
+}
+
+// fieldAt names a location in v for the log, without the names that are the caller's data.
+func (w *walk) fieldAt(location []string, v value, s shape) (path string) {
+	for _, name := range location {
+		s = w.expand(s, v)
+		switch outer := v.(type) {
+		case array:
+			i, _ := strconv.Atoi(name) // the validator wrote it
+			v, s = outer[i], s.item(i)
+		case object:
+			field := s.declared(name)
+			if v = outer[name]; field == nil {
+				field, _ = s.freeForm(name)
+				if !slices.Contains(w.contract.fieldsUnder(path), name) {
+					name = anyName
+				}
+			}
+			s = field
+		}
+		path = join(path, name)
+	}
+	return path
 }
 
 // noteSupplied accounts for the declared and ruled fields that came as they are.

@@ -14,6 +14,9 @@ import (
 // maxDepth stops a schema whose defaults contain themselves.
 const maxDepth = 256
 
+// anyName stands in the log for a key of a map, which is the caller's data.
+const anyName = "*"
+
 // A walk makes one call's arguments explicit, in place.
 type walk struct {
 	*compiled
@@ -117,12 +120,15 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 			if meant, ok := lookalike(name, known); ok {
 				return w.refuse(denial.UnknownField, inner, nil, "%q differs only in case from the argument %q", clip(name, 128), meant)
 			}
+			if !allowed && slices.ContainsFunc(s, func(p part) bool { return p.PatternProperties != nil }) {
+				return w.refuse(denial.UnknownField, join(path, anyName), nil, "the name %q fits no argument or pattern of the reviewed schema", clip(inner, 128))
+			}
 			if !allowed {
 				return w.refuse(denial.UnknownField, inner, nil, "the reviewed schema has no argument %q and the policy has no such alias; it has: %s",
 					clip(inner, 128), clip(strings.Join(declared, ", "), 1000))
 			}
 			if !slices.Contains(ruled, name) {
-				inner = join(path, "*") // the name is the caller's data
+				inner = join(path, anyName)
 			}
 		}
 		if err := w.visit(inner, fields[name], field); err != nil {

@@ -3,7 +3,6 @@ package arguments
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
@@ -141,14 +140,14 @@ func (p pattern) MatchString(text string) bool {
 	return matched
 }
 
-// firstFault finds the field and the words of a validation error's first cause.
-func firstFault(err error) (field, words string) {
+// firstFault finds the location and the words of a validation error's first cause.
+func firstFault(err error) (location []string, words string) {
 	fault, ok := errors.AsType[*jsonschema.ValidationError](err)
 	if !ok {
-		return "", err.Error()
+		return nil, err.Error()
 	}
 	for len(fault.Causes) > 0 {
 		fault = fault.Causes[0]
 	}
-	return strings.Join(fault.InstanceLocation, "."), clip(fault.Error(), 400)
+	return fault.InstanceLocation, clip(fault.Error(), 400)
 }
