@@ -248,7 +248,9 @@ func (s *scanner) members(each func(name string) error) error {
 		}
 		name := token.String()
 		folded := fold(name)
-		if earlier, repeated := seen[folded]; repeated {
+		if earlier, repeated := seen[folded]; repeated && earlier == name {
+			return fmt.Errorf("one object has %.64q twice", name)
+		} else if repeated {
 			return fmt.Errorf("one object has both %.64q and %.64q", earlier, name)
 		}
 		seen[folded] = name

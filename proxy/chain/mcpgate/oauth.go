@@ -35,7 +35,8 @@ func checkOAuth(ctx context.Context, x *chain.Exchange, path string) error {
 	req, b := x.Request, x.Binding
 	switch {
 	case !isOAuth(b.MCP, path):
-		return denial.PathNotAllowed.Hintf("binding %s is governed as MCP at %s, and its other paths are closed. If this one is part of OAuth, list it in mcp.oauth_paths", b.Name(), b.MCP.Path)
+		return denial.PathNotAllowed.Hintf("binding %s is governed as MCP at %s, and its other paths are closed: "+
+			"give the client that URL, or correct mcp.path. If this path is part of OAuth, list it in mcp.oauth_paths", b.Name(), b.MCP.Path)
 	case req.ContentLength == 0 && (req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == http.MethodOptions):
 		return nil
 	case req.Method != http.MethodPost || discoveryPath.MatchString(path):
