@@ -1,6 +1,23 @@
 package mcp
 
-import "github.com/go-json-experiment/json/jsontext"
+import (
+	"net/http"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// TurnedAway reports whether a server declines a request with this status
+// without acting on it.
+func TurnedAway(status int) bool {
+	switch status {
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect,
+		http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
+		http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
+		http.StatusMisdirectedRequest, http.StatusTooManyRequests:
+		return true
+	}
+	return false
+}
 
 // A ResultKind says how far a response takes its request.
 type ResultKind int

@@ -14,14 +14,6 @@ import (
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
-// turnedAway are the statuses with which a server declines a request without acting on it.
-var turnedAway = []int{
-	http.StatusTemporaryRedirect, http.StatusPermanentRedirect,
-	http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
-	http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
-	http.StatusMisdirectedRequest, http.StatusTooManyRequests,
-}
-
 // A leg is one request to the server on an operation's behalf: the whole call,
 // one round of it, or one chunk.
 type leg struct {
@@ -72,9 +64,9 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 	case !x.Written():
 		l.lease.Release()
 		l.takeBack(denial.From(err).Reason)
-	case err == nil && x.Record.RedirectStatus != 0 && slices.Contains(turnedAway, status) && l.before.Resume == "":
+	case err == nil && x.Record.RedirectStatus != 0 && mcp.TurnedAway(status) && l.before.Resume == "":
 		l.settle(review.Settlement{State: review.Open, Resume: awaitsRedirect}, new(false))
-	case slices.Contains(turnedAway, status):
+	case mcp.TurnedAway(status):
 		l.takeBack(reasonTurnedAway)
 	case err != nil:
 		l.giveUp(denial.From(err).Reason)

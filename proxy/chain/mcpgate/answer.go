@@ -7,12 +7,18 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // takeOverAnswer has the exchange's refusal worded as JSON-RPC.
 func (e *exchange) takeOverAnswer() {
 	e.Answer = e.answer
-	e.Done = append(e.Done, func(refusal *denial.Error) { e.Record.Status = e.status(refusal) })
+	e.Done = append(e.Done, func(refusal *denial.Error) {
+		e.Record.Status = e.status(refusal)
+		if e.isCall() && e.Written() && e.Record.Outcome == receipts.Failed {
+			e.Record.Outcome = receipts.Unknown
+		}
+	})
 }
 
 // asToolResult reports whether the model should read this refusal. Clients show

@@ -31,6 +31,9 @@ func (e *exchange) relay(ctx context.Context, resp *http.Response) (_ *http.Resp
 			}
 		}
 	}
+	if e.inDoubt(resp) {
+		return nil, e.noResult(resp)
+	}
 	media, success := mcp.MediaType(resp.Header), resp.StatusCode/100 == 2
 	if source == http.NoBody || !success && media != mcp.TypeJSON && media != mcp.TypeEvents {
 		return resp, nil
@@ -62,6 +65,35 @@ func (e *exchange) relay(ctx context.Context, resp *http.Response) (_ *http.Resp
 	}
 	mcp.SetBody(resp, body)
 	return resp, source.Close()
+}
+
+// inDoubt reports a response that neither holds a sent call's result nor shows
+// that the server did not act. A client would hide it from the model, or wait for ever.
+func (e *exchange) inDoubt(resp *http.Response) bool {
+	status := resp.StatusCode
+	if !e.isCall() || !e.Written() || status/100 == 3 || mcp.TurnedAway(status) {
+		return false
+	}
+	return status != http.StatusOK || resp.Body == http.NoBody
+}
+
+// maxServerError is the size up to which a failure repeats the server's own error.
+const maxServerError = 4 << 10
+
+func (e *exchange) noResult(resp *http.Response) *denial.Error {
+	var said jsontext.Value
+	// A stream may never end, and whatever cannot be read is only left out.
+	if reply, err := mcp.NewReply(resp, e.ReplyLimits()); err == nil && mcp.MediaType(resp.Header) == mcp.TypeJSON {
+		if event, err := reply.Next(); err == nil && len(event.Data) <= maxServerError {
+			if m, err := mcp.ParseServer(event.Data); err == nil {
+				said = m.Error()
+			}
+		}
+	}
+	return denial.With(denial.ResponseIncomplete.Hintf("the server answered with status %d and no result", resp.StatusCode), struct {
+		Status int            `json:"server_status"`
+		Error  jsontext.Value `json:"server_error,omitzero"`
+	}{resp.StatusCode, said})
 }
 
 func (e *exchange) awaitsAnswer() bool {
