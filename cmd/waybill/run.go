@@ -115,6 +115,10 @@ func (a *app) runCommand(ctx context.Context, flags *runFlags, args []string) (r
 		a.notef("waybill: the run %s could not be summed up: %s", run.RunID, block(endErr.Error()))
 	} else if err == nil {
 		a.showSummary(summary, flags)
+		// What confinement stops leaves no receipt, so nothing else would explain it.
+		if status != 0 && launcher.confined() && len(summary.Groups) == 0 && !a.json {
+			a.notef("  no request reached Waybill. If the command needed the network, it must use HTTPS_PROXY, or --host-port for this machine's localhost")
+		}
 	}
 	if err != nil {
 		shown := problem.From(err)
