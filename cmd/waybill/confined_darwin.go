@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"slices"
 
@@ -29,13 +30,17 @@ func (c *confined) launch(args []string, run *openRun) (exitStatus, error) {
 		if err := link.Attach(ctx); err != nil {
 			return 1, err
 		}
-		forwardable = link.Forwardable
+		plan := link.Plan()
+		if plan == nil {
+			return 1, errors.New("the server stopped")
+		}
+		c.secrets, c.spec.Policies, forwardable = plan.Secrets, append(c.spec.Policies, plan.Files...), link.Forwardable
 	}
 	spec := c.complete(args, run)
 	if err := checkForwards(slices.Concat(spec.Publish, spec.HostPorts), forwardable); err != nil {
 		return 1, err
 	}
-	cmd, err := confine.Command(spec, slices.Concat(c.secrets, run.SecretFiles), policy.Port(l.Addr().String()))
+	cmd, err := confine.Command(spec, c.secrets, policy.Port(l.Addr().String()))
 	if err != nil {
 		return 1, err
 	}

@@ -42,6 +42,12 @@ type Choices struct {
 // Propose returns the smallest edit of p that lifts the denial in a receipt.
 // The error is ErrCovered if p needs none.
 func Propose(p *policy.Policy, r *receipts.Record, c Choices) (*Edit, error) {
+	if name, ok := strings.CutPrefix(r.RequestedOrigin, "dns://"); ok && r.Kind == receipts.KindDNSRefusal {
+		// A query says nothing of what was to follow, so the usual is proposed.
+		request := *r
+		request.Kind, request.RequestedOrigin = receipts.KindReceipt, string(cmp.Or(c.Scheme, policy.HTTPS))+"://"+strings.TrimSuffix(name, ":53")
+		r = &request
+	}
 	if r.Kind != receipts.KindReceipt || !denied(r) {
 		return nil, fmt.Errorf("%s is not the receipt of a denied request", r.ID)
 	}

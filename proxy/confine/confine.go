@@ -49,6 +49,8 @@ type Spec struct {
 type Plan struct {
 	// Secrets are files that the command cannot open.
 	Secrets []string `json:"secrets"`
+	// Files are the others that the policy names, such as roots and keys. It cannot change them.
+	Files []string `json:"files"`
 	// Ports need a transparent listener, and have none yet.
 	Ports []uint16 `json:"ports"`
 	// Reserved are the server's own ports, to which nothing is forwarded.
@@ -91,6 +93,11 @@ func StartStatus(err error) int {
 // within reports whether path is folder or lies under it.
 func within(path, folder string) bool {
 	return path == folder || strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
+}
+
+// union returns the paths that are in either list, once each and in order.
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }
 
 // resolved returns those paths that exist, with their links followed.

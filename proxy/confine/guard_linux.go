@@ -61,11 +61,12 @@ func newGuard(spec Spec) (*guard, error) {
 	return g, err
 }
 
-// hide adds secrets. Those that an earlier policy named stay hidden.
-func (g *guard) hide(secrets []string) error {
+// add takes on the files of a plan. Those of an earlier one stay guarded.
+func (g *guard) add(plan Plan) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.secrets = slices.Compact(slices.Sorted(slices.Values(append(g.secrets, secrets...))))
+	g.secrets = union(g.secrets, plan.Secrets)
+	g.readOnly = union(g.readOnly, plan.Files)
 	if g.watcher == nil {
 		return nil
 	}
@@ -124,7 +125,7 @@ func (g *guard) watch(fail func(error)) {
 			}
 			g.mu.Unlock()
 		case <-g.watcher.Errors: // Events were lost.
-			err = g.hide(nil)
+			err = g.add(Plan{})
 		}
 		if err != nil {
 			fail(err)

@@ -139,7 +139,7 @@ func sealDescriptors() error {
 }
 
 func (k *keeper) apply(plan Plan) ([]Socket, error) {
-	if err := k.guard.hide(plan.Secrets); err != nil {
+	if err := k.guard.add(plan); err != nil {
 		if k.command != 0 {
 			k.abandon(err)
 		}

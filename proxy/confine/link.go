@@ -84,8 +84,11 @@ func (l *Link) follow(channel *Channel[LinkMessage]) error {
 	return channel.Send(LinkMessage{}, sockets...)
 }
 
+// Plan returns the plan in force, or nil while no server is attached.
+func (l *Link) Plan() *Plan { return l.plan.Load() }
+
 // Forwardable reports whether a port of the host is known not to be Waybill's.
 func (l *Link) Forwardable(port uint16) bool {
-	plan := l.plan.Load()
+	plan := l.Plan()
 	return plan != nil && !slices.Contains(plan.Reserved, port)
 }

@@ -27,7 +27,7 @@ func SeatbeltArguments(hidden, readOnly []string, ports []uint16) (args []string
 	}
 	hidden, readOnly = append(resolved(hidden...), hidden...), append(resolved(readOnly...), readOnly...)
 	pinned := map[string]bool{"/": true}
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(hidden, readOnly)))) {
+	for _, path := range union(hidden, readOnly) {
 		if slices.Contains(hidden, path) {
 			deny("file-read* file-write*", "subpath", path)
 		} else {

@@ -100,7 +100,8 @@ func (g *gateway) serveRun(ctx context.Context, conn *net.UnixConn) {
 	var open []uint16
 	for done := make(chan struct{}); ; {
 		ports := slices.DeleteFunc(slices.Clone(g.standIns.Load().ports), func(port uint16) bool { return slices.Contains(open, port) })
-		plan := confine.Plan{Secrets: g.node.Proxy.Policy().SecretFiles, Ports: ports, Reserved: g.node.Proxy.ReservedPorts(), Renew: open == nil}
+		p := g.node.Proxy.Policy()
+		plan := confine.Plan{Secrets: p.SecretFiles, Files: p.Files, Ports: ports, Reserved: g.node.Proxy.ReservedPorts(), Renew: open == nil}
 		open = append(open, ports...)
 		if r.channel.Send(confine.LinkMessage{Plan: &plan}) != nil {
 			return

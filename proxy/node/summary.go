@@ -79,7 +79,7 @@ func (s *Summary) add(r *receipts.Record, places map[Group]int) {
 		i, places[key] = len(s.Groups), len(s.Groups)
 		s.Groups = append(s.Groups, key)
 	}
-	if r.Kind == receipts.KindReceipt {
+	if r.Kind != receipts.KindDenialsCounted {
 		s.Groups[i].ReceiptID = cmp.Or(s.Groups[i].ReceiptID, r.ID)
 	}
 	count := int(max(r.Count, 1))
