@@ -6,7 +6,7 @@ VERSION ?= $(or $(shell git describe --tags --match "v[0-9]*" 2>/dev/null | cut 
 PACKAGES ?= ./...
 TIMEOUT ?= 60m
 
-.PHONY: build dist run install test test-full lint fuzz
+.PHONY: build dist run install test test-full lint fuzz bench
 
 # One static binary, ./waybill.
 build:
@@ -48,3 +48,7 @@ fuzz:
 			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
+
+# Compares Waybill with Squid and a bare goproxy. BENCHFLAGS="-run PATTERN" picks scenarios.
+bench: build
+	go run ./fixtures/bench -waybill "$(CURDIR)/waybill" $(BENCHFLAGS)

@@ -29,8 +29,9 @@ type client struct {
 	// site is where the connection leads, once it is no longer to the proxy
 	// itself. Its host is empty if each request's Host says.
 	site policy.Origin
-	// waiting is set between requests, when a drain may close the connection.
-	waiting atomic.Bool
+	// waitingSince is the watcher's tick at which a wait for a request began, and
+	// otherwise 0. A connection that waits may be closed by a drain.
+	waitingSince atomic.Int64
 	// unread is set when the client may still be sending at the close.
 	unread bool
 	// handedOver is set when a tunnel's goroutines have taken the connection.
@@ -132,9 +133,12 @@ func (c *client) secure() bool {
 	return true
 }
 
+// clientKey finds the client in the context of its handshake.
+type clientKey struct{}
+
 func (c *client) handshake(conn *tls.Conn) error {
 	_ = conn.SetDeadline(time.Now().Add(c.limits().RequestHead))
-	if err := conn.Handshake(); err != nil {
+	if err := conn.HandshakeContext(context.WithValue(context.Background(), clientKey{}, c)); err != nil {
 		return err
 	}
 	c.conn = conn
@@ -142,12 +146,15 @@ func (c *client) handshake(conn *tls.Conn) error {
 }
 
 // await waits for the client's next byte, without consuming it. It fails if
-// the client leaves, stays silent for d, or is dismissed.
+// the client leaves, stays silent for d, or is dismissed. With a d of 0 it sets
+// no timer, and the watcher dismisses the client after the limit on silence.
 func (c *client) await(d time.Duration) (first byte, ok bool) {
-	c.allow(d)
-	c.waiting.Store(true)
+	if d > 0 {
+		c.allow(d)
+	}
+	c.waitingSince.Store(c.server.ticks.Load())
 	next, err := c.reader.Peek(1)
-	if !c.waiting.Swap(false) || err != nil {
+	if c.waitingSince.Swap(0) == 0 || err != nil {
 		return 0, false
 	}
 	return next[0], true
@@ -155,7 +162,7 @@ func (c *client) await(d time.Duration) (first byte, ok bool) {
 
 // dismiss closes the connection if it is between requests, or if forced.
 func (c *client) dismiss(force bool) {
-	if c.waiting.Swap(false) || force {
+	if c.waitingSince.Swap(0) != 0 || force {
 		wire.CloseSocket(c.socket)
 	}
 }

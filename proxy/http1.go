@@ -18,18 +18,23 @@ import (
 
 // serveHTTP1 serves requests one after another, on the client's own goroutine.
 func (c *client) serveHTTP1() {
-	for patience := c.limits().RequestHead; ; patience = c.limits().Silence {
+	for patience := c.limits().RequestHead; ; patience = 0 {
 		if _, ok := c.await(patience); !ok {
 			return
 		}
 		limits := c.limits()
-		c.allow(limits.RequestHead)
+		timed := patience > 0 || !c.reader.HasHead()
+		if timed {
+			c.allow(limits.RequestHead)
+		}
 		req, err := c.reader.Request(limits.RequestHeadBytes)
 		if err != nil {
 			c.refuseHead(err)
 			return
 		}
-		_ = c.conn.SetReadDeadline(time.Time{})
+		if timed {
+			_ = c.conn.SetReadDeadline(time.Time{})
+		}
 		reply := newHTTP1Reply(c, req)
 		if c.site.Port == 0 {
 			c.knock(req, reply)

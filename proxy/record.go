@@ -48,9 +48,10 @@ func (x *exchange) recordIntent() error {
 	// An append that fails may still reach the disk, and then needs its receipt.
 	x.recorded = true
 	x.noteFacts()
-	intent := *x.Record
-	intent.Kind, intent.ID, intent.ReceiptID = receipts.KindIntent, "", x.id
-	if err := x.server.config.Log.Append(&intent); err != nil {
+	r := x.Record
+	r.Kind, r.ID, r.ReceiptID = receipts.KindIntent, "", x.id
+	err := x.server.config.Log.Append(r)
+	if r.Kind, r.ID, r.ReceiptID = receipts.KindReceipt, x.id, ""; err != nil {
 		return x.server.storageFailure(err)
 	}
 	return nil
@@ -102,15 +103,17 @@ func (x *exchange) settle(refusal *denial.Error) bool {
 // file hands the receipt to the log. A denial with no intent before it is made
 // durable first, so that the id given to the client is never a false one.
 func (x *exchange) file(refusal *denial.Error) *denial.Error {
-	// Plugins may still look at the record, which the log goes on to change.
-	s, receipt := x.server, *x.Record
+	s, receipt := x.server, x.Record
+	if len(x.Done) > 0 || x.Answer != nil || refusal != nil {
+		receipt = new(*receipt) // it may still be looked at, and the log goes on to change it
+	}
 	if refusal != nil {
 		s.config.Logger.Info().Str("reason", string(refusal.Reason)).Str("origin", receipt.RequestedOrigin).
 			Str("principal", receipt.Principal).Str("receipt", string(x.id)).Msg(string(receipt.Outcome))
 	}
 	if refusal == nil || x.recorded {
-		s.config.Log.AppendLater(&receipt)
-	} else if err := s.config.Log.Append(&receipt); err != nil {
+		s.config.Log.AppendLater(receipt)
+	} else if err := s.config.Log.Append(receipt); err != nil {
 		return s.storageFailure(err)
 	}
 	return nil

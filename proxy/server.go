@@ -83,6 +83,9 @@ type Server struct {
 	clients   set[*client]
 	exchanges set[*exchange]
 
+	// ticks counts the watcher's rounds, from 1.
+	ticks atomic.Int64
+
 	reloading    sync.Mutex
 	draining     context.Context
 	startDrain   context.CancelFunc

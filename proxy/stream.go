@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"time"
 
@@ -76,13 +75,9 @@ func looksLikeHTTP(r *wire.Reader) bool {
 	return bytes.Contains(line, []byte(" HTTP/1."))
 }
 
-// intercepted is a client's connection under Waybill's own TLS.
-type intercepted struct {
-	net.Conn
-	client *client
+func clientOf(hello *tls.ClientHelloInfo) *client {
+	return hello.Context().Value(clientKey{}).(*client)
 }
-
-func (i intercepted) NetConn() net.Conn { return i.Conn }
 
 var errWrongName = errors.New("the SNI is not the host that was asked for")
 
@@ -91,7 +86,7 @@ func (s *Server) interceptConfig() *tls.Config {
 		NextProtos: []string{upstream.HTTP2, upstream.HTTP1, "http/1.0"},
 		// Unlike GetCertificate, this runs for a resumed session too.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			c := hello.Conn.(intercepted).client
+			c := clientOf(hello)
 			if hello.ServerName == "" || sameHost(hello.ServerName, c.site.Host) {
 				return nil, nil
 			}
@@ -102,7 +97,7 @@ func (s *Server) interceptConfig() *tls.Config {
 			return nil, errWrongName
 		},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			return s.config.CA.Leaf(string(hello.Conn.(intercepted).client.site.Host))
+			return s.config.CA.Leaf(string(clientOf(hello).site.Host))
 		},
 	}
 }
@@ -126,7 +121,7 @@ func (x *exchange) hostMismatch(where, presented string) *denial.Error {
 }
 
 func (c *client) intercept() {
-	conn := tls.Server(intercepted{c.rest(), c}, c.server.intercept)
+	conn := tls.Server(c.rest(), c.server.intercept)
 	if err := c.handshake(conn); errors.Is(err, errWrongName) {
 		return
 	} else if err != nil {

@@ -17,16 +17,17 @@ import (
 // each tick, and for what has expired once a second.
 const (
 	watchTick      = 250 * time.Millisecond
-	ticksPerSecond = int(time.Second / watchTick)
+	ticksPerSecond = int64(time.Second / watchTick)
 )
 
 func (s *Server) watch() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
+	s.ticks.Store(1)
 	watching.Go(func() {
 		ticker := time.NewTicker(watchTick)
 		defer ticker.Stop()
-		for tick := 1; ; tick++ {
+		for {
 			select {
 			case <-ctx.Done():
 				return
@@ -38,7 +39,8 @@ func (s *Server) watch() (stop func()) {
 					x.cut(refusal)
 				}
 			}
-			if tick%ticksPerSecond == 0 {
+			if tick := s.ticks.Add(1); tick%ticksPerSecond == 0 {
+				s.dismissIdle(tick - int64(silence/watchTick))
 				s.recheckAll()
 				s.recordCountedDenials()
 				s.pool.Sweep(s.config.Now())
@@ -47,6 +49,15 @@ func (s *Server) watch() (stop func()) {
 		}
 	})
 	return func() { cancel(); watching.Wait() }
+}
+
+// dismissIdle closes the connections that have had no request since before a tick.
+func (s *Server) dismissIdle(before int64) {
+	for _, c := range s.clients.all() {
+		if since := c.waitingSince.Load(); since != 0 && since < before {
+			c.dismiss(false)
+		}
+	}
 }
 
 // inspect returns why a quiet exchange should be cut, if it should.

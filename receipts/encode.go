@@ -104,9 +104,22 @@ func quickValue(t reflect.Type) func([]byte, reflect.Value) []byte {
 
 // appendQuoted appends a JSON string. Bytes that are not UTF-8 become U+FFFD.
 func appendQuoted[Text ~string | ~[]byte](dst []byte, s Text) []byte {
-	dst, _ = jsontext.AppendQuote(dst, s)
-	return dst
+	for i := range len(s) {
+		if !plainByte[s[i]] {
+			dst, _ = jsontext.AppendQuote(dst, s)
+			return dst
+		}
+	}
+	return append(append(append(dst, '"'), s...), '"')
 }
+
+// plainByte marks the bytes that stand for themselves in a JSON string.
+var plainByte = func() (plain [256]bool) {
+	for c := ' '; c <= '~'; c++ {
+		plain[c] = c != '"' && c != '\\'
+	}
+	return plain
+}()
 
 // escaped returns s as it stands between the quotes in a record.
 func escaped(s string) []byte {

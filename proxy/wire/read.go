@@ -82,6 +82,12 @@ func (r *Reader) Rest() []byte {
 	return bytes.Clone(rest)
 }
 
+// HasHead reports that a whole head has arrived, so that reading it cannot block.
+func (r *Reader) HasHead() bool {
+	buffered, _ := r.Peek(r.Buffered())
+	return bytes.Index(buffered, []byte("\r\n\r\n")) > 0
+}
+
 func (r *Reader) beginHead(limit int64) {
 	if cap(r.tap.head) > keptHeadSize {
 		r.tap.head = nil
