@@ -34,7 +34,7 @@ const sniffTime = time.Second
 func (x *exchange) stream(origin policy.Origin, accept func() error) {
 	c := x.client
 	x.head(origin)
-	if refusal := x.admit(); refusal != nil {
+	if refusal := x.admit(); refusal != nil && !x.deniedInside(refusal) {
 		x.refuse(refusal)
 		return
 	}
@@ -67,6 +67,13 @@ func (x *exchange) stream(origin policy.Origin, accept func() error) {
 		c.site.Scheme = policy.HTTP
 		c.serveHTTP1()
 	}
+}
+
+// deniedInside reports whether a stream's refusal is left to the requests in it.
+// Each of them meets a halt too, and its client shows that answer.
+func (x *exchange) deniedInside(refusal *denial.Error) bool {
+	halted := refusal.Cause == denial.Halted || refusal.Cause == denial.HaltUnconfirmed
+	return halted && x.Binding != nil && !x.Binding.Tunnel() && !x.Binding.Learned
 }
 
 func looksLikeHTTP(r *wire.Reader) bool {
