@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -60,7 +61,8 @@ Without a terminal it is only shown, unless you pass --yes.`,
 	flags.BoolVarP(&yes, "yes", "y", false, "agree to the edit without being asked")
 	flags.Func("path", "the path `PREFIX` to allow, for a denied path or redirect", func(text string) error { return choices.Path.UnmarshalText([]byte(text)) })
 	flags.Func("scheme", "the `SCHEME` of a new binding: https, http or tcp (default: the receipt's)", func(text string) error { return choices.Scheme.UnmarshalText([]byte(text)) })
-	flags.DurationVar(&choices.Renewal, "for", advice.DefaultRenewal, "how long to renew an expired binding for")
+	choices.Renewal = advice.DefaultRenewal
+	spanFlag(cmd, &choices.Renewal, fmt.Sprintf("how long to renew an expired binding for, as a `TIME` such as 12h (default %dd)", advice.DefaultRenewal/(24*time.Hour)))
 	return cmd
 }
 

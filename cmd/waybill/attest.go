@@ -61,7 +61,8 @@ func newAttest(a *app) *cobra.Command {
 	flags.StringVar(&f.artifact, "artifact", "", "the `FILE` that was deployed")
 	flags.StringVar(&f.digest, "artifact-digest", "", "or its digest, as `sha256:HEX`, such as an image's")
 	flags.StringArrayVar(&f.effects, "effects", nil, "what a tool can cause, as `TOOL=EFFECT,EFFECT`; may be repeated")
-	flags.DurationVar(&f.lifetime, "for", 30*24*time.Hour, "how long the attestation is valid")
+	f.lifetime = 30 * 24 * time.Hour
+	spanFlag(cmd, &f.lifetime, "how long the attestation is valid, as a `TIME` such as 12h (default 30d)")
 	flags.StringVarP(&f.output, "output", "o", "", "the `FILE` to replace (default: standard output)")
 	cmd.AddCommand(newAttestKeygen(a))
 	return cmd

@@ -32,7 +32,7 @@ func (f *runFlags) addIdentity(cmd *cobra.Command) {
 	flags.StringVar(&f.request.TaskID, "task", "", "the `TASK` in receipts")
 	flags.StringVar(&f.request.Principal, "principal", "", "the `NAME` of who is calling, from the policy's clients")
 	flags.StringVar(&f.request.Tenant, "tenant", "", "the `NAME` of that principal's tenant")
-	flags.DurationVar(&f.lifetime, "for", 0, "how long the run's token lasts at most (default 24h; 720h for a command on this host)")
+	spanFlag(cmd, &f.lifetime, "the longest `TIME` that the run's token lasts (default 24h; 30d for a command on this host)")
 }
 
 // add adds the flags of a command that runs another. Flags after its name are that command's own.

@@ -1,0 +1,18 @@
+package main
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+)
+
+// spanFlag defines --for, which takes days too. A value that it has already is the default.
+func spanFlag(cmd *cobra.Command, span *time.Duration, usage string) {
+	cmd.Flags().Func("for", usage, func(text string) (err error) {
+		if *span, err = parseSpan(text); err != nil {
+			return errors.New("give a time such as 90s, 10m, 12h or 7d")
+		}
+		return nil
+	})
+}
