@@ -19,6 +19,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/admin"
 	"github.com/waybill-proxy/waybill/proxy/advice"
 	"github.com/waybill-proxy/waybill/proxy/node"
+	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -100,6 +101,7 @@ func (a *app) validate(ctx context.Context, p *policy.Policy, strict bool) error
 	if err != nil {
 		return err
 	}
+	manifests := a.knownManifests(ctx)
 	report := struct {
 		File     string          `json:"policy_file"`
 		Version  string          `json:"policy_version,omitzero"`
@@ -107,7 +109,7 @@ func (a *app) validate(ctx context.Context, p *policy.Policy, strict bool) error
 		Bindings int             `json:"bindings"`
 		Warnings []*policy.Error `json:"warnings"`
 		Voided   int             `json:"manifests_voided"`
-	}{p.File, p.Version, p.Digest, len(p.Bindings), p.Warnings(time.Now()), a.countVoided(ctx, p)}
+	}{p.File, p.Version, p.Digest, len(p.Bindings), append(p.Warnings(time.Now()), manifest.StrayRules(manifests, p)...), manifest.Voided(manifests, nil, p)}
 	for _, rollback := range policy.Compare(summary, p).Rollbacks {
 		rollback.Err.Message += ", or this node will refuse the policy"
 		report.Warnings = append(report.Warnings, rollback.Err)

@@ -99,6 +99,7 @@ func newManifestsImport(a *app) *cobra.Command {
 					}
 				}))
 			}
+			a.warnOfStrayRules(cmd.Context())
 			return err
 		},
 	}
@@ -132,11 +133,11 @@ func newManifestsEval(a *app) *cobra.Command {
 	}
 }
 
-// countVoided is how many approved manifests could cover no call under p. A
-// policy can be checked where there is no state folder, so none is created.
-func (a *app) countVoided(ctx context.Context, p *policy.Policy) int {
+// knownManifests are those to check a policy against. A policy can be checked
+// where there is no state folder, so none is created.
+func (a *app) knownManifests(ctx context.Context) []review.ManifestState {
 	if summary, _ := a.paths.Summary(); len(summary.Bindings) == 0 {
-		return 0
+		return nil
 	}
 	var all []review.ManifestState
 	err := admin.ListManifests.Each(ctx, a.client, admin.ManifestFilter{}, func(m review.ManifestState) error {
@@ -144,9 +145,20 @@ func (a *app) countVoided(ctx context.Context, p *policy.Policy) int {
 		return nil
 	})
 	if err != nil {
-		a.notef("The manifests that this policy voids could not be counted: %s", err)
+		a.notef("The policy could not be checked against the manifests: %s", err)
 	}
-	return manifest.Voided(all, nil, p)
+	return all
+}
+
+// warnOfStrayRules follows the issue of a manifest, which is when a tool's true name becomes known.
+func (a *app) warnOfStrayRules(ctx context.Context) {
+	warnings, err := admin.StrayRules.Call(ctx, a.client, admin.None{})
+	if err != nil {
+		a.notef("The policy's tool rules could not be checked: %s", err)
+	}
+	for _, warning := range warnings {
+		a.notef("warning: %s", warning)
+	}
 }
 
 // sayVoided tells how many manifests a policy voids, if any.

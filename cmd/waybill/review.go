@@ -103,7 +103,9 @@ the effect class that the review shows. Approving a call allows it once, within
 					return err
 				}
 			}
-			return admin.ApproveReviews.Each(cmd.Context(), a.client, o.Approval, func(r review.Review) error {
+			issued := false
+			err := admin.ApproveReviews.Each(cmd.Context(), a.client, o.Approval, func(r review.Review) error {
+				issued = issued || r.Contract != nil
 				return show(a, r, func() {
 					if r.Call != nil {
 						a.sayf("Approved %s: one call of %s, until %s.", r.ID, r.Tool, stamp(r.ValidUntil))
@@ -112,6 +114,10 @@ the effect class that the review shows. Approving a call allows it once, within
 					}
 				})
 			})
+			if issued {
+				a.warnOfStrayRules(cmd.Context())
+			}
+			return err
 		},
 	}
 	reasonFlag(cmd, &o.Reason)

@@ -47,6 +47,22 @@ var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.No
 	return m, nil
 })
 
+// StrayRules warns of tool rules in the policy in force whose names look misspelt.
+var StrayRules = Define("manifests/stray-rules", func(ctx context.Context, n *node.Node, _ None) (warnings []string, _ error) {
+	reviews, err := n.Review(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p, err := n.Policy()
+	if err != nil {
+		return nil, err
+	}
+	for _, warning := range manifest.StrayRules(reviews.AllManifests(), p) {
+		warnings = append(warnings, warning.Error())
+	}
+	return warnings, nil
+})
+
 // EvaluateManifest tries each kind of drift on the manifest with this id.
 var EvaluateManifest = Define("manifests/eval", func(ctx context.Context, n *node.Node, id string) ([]manifest.Evaluation, error) {
 	m, err := ShowManifest.Handle(ctx, n, id)

@@ -147,6 +147,9 @@ func (n *Node) announce(p *policy.Policy) []string {
 	n.closeCoveredReviews(p)
 	n.Logger.Info().Str("digest", p.Digest).Int("bindings", len(p.Bindings)).Msg("policy in force")
 	warnings := append(n.ca.Warnings(), n.warnings(p)...)
+	for _, stray := range manifest.StrayRules(n.review.AllManifests(), p) {
+		warnings = append(warnings, stray.Error())
+	}
 	for _, warning := range warnings {
 		n.Logger.Warn().Msg(warning)
 	}
