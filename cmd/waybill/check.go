@@ -18,8 +18,8 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
 	"github.com/waybill-proxy/waybill/proxy/advice"
-	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
+	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
