@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -25,7 +27,7 @@ func newConsole(a *app) *cobra.Command {
 your name. Unless the policy gives the console a port, this opens one on loopback.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if signOut {
-				ended, err := console.SignOutAll.Call(cmd.Context(), a.client, admin.None{})
+				ended, err := console.SignOutAll.Call(cmd.Context(), a.client.RunningOnly(), admin.None{})
 				if err != nil {
 					return err
 				}
@@ -33,7 +35,7 @@ your name. Unless the policy gives the console a port, this opens one on loopbac
 					Ended int `json:"sessions_ended"`
 				}{ended}, func() { a.sayf("Ended %s, and voided every link.", counted(ended, "session")) })
 			}
-			link, err := console.NewLink.Call(cmd.Context(), a.client, req)
+			link, err := console.NewLink.Call(cmd.Context(), a.client.RunningOnly(), req)
 			if err != nil {
 				return err
 			}
@@ -53,8 +55,11 @@ func (a *app) showLink(link console.Link) error {
 	})
 }
 
-// keepConsoleOpen serves the console and the commands on the demo's node, until ctx ends.
+// keepConsoleOpen serves the console and the commands on the demo's node, until a signal.
 func (a *app) keepConsoleOpen(ctx context.Context, n *node.Node) error {
+	// The scenes also end on SIGPIPE, which any browser that leaves in mid-answer would now raise.
+	ctx, release := signal.NotifyContext(context.WithoutCancel(ctx), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	defer release()
 	stop, err := admin.Serve(n)
 	if err != nil {
 		return err

@@ -146,3 +146,13 @@ var BrowseOperations = Define("operations/browse", withReviews(func(ctx context.
 	}
 	return page, err
 }))
+
+// FindOperation is ShowOperation for one who knows the whole scope. It
+// searches nothing, and gives nil if the ledger has no such operation.
+var FindOperation = Define("operations/find", withReviews(func(ctx context.Context, s *review.Service, f OperationFilter) (*review.Operation, error) {
+	op, ok, err := s.Operation(ctx, f.Scope, f.ID)
+	if !ok {
+		return nil, err
+	}
+	return &op, err
+}))

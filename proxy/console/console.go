@@ -116,11 +116,10 @@ type Link struct {
 
 // NewLink makes a one-time link, and opens the console if need be.
 var NewLink = admin.Define("console/link", func(ctx context.Context, n *node.Node, req LinkRequest) (Link, error) {
-	c := node.Find[console](n)
-	if c == nil {
+	if !n.Serving() {
 		return Link{}, admin.ErrNoServer
 	}
-	reviewer := admin.Actor(ctx)
+	c, reviewer := node.Find[console](n), admin.Actor(ctx)
 	if name := strings.TrimSpace(req.For); utf8.RuneCountInString(name) > maxName || visible.Line(name) != name {
 		return Link{}, problem.Usagef("a reviewer's name has at most %d characters, all visible", maxName)
 	} else if name != "" {
@@ -135,9 +134,8 @@ var NewLink = admin.Define("console/link", func(ctx context.Context, n *node.Nod
 
 // SignOutAll ends every session and voids every link, and counts the sessions.
 var SignOutAll = admin.Define("console/sign-out", func(_ context.Context, n *node.Node, _ admin.None) (int, error) {
-	c := node.Find[console](n)
-	if c == nil {
+	if !n.Serving() {
 		return 0, admin.ErrNoServer
 	}
-	return c.access.clear(), nil
+	return node.Find[console](n).access.clear(), nil
 })

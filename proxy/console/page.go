@@ -23,7 +23,9 @@ type frame struct {
 	Section string
 	// Live pages keep themselves up to date.
 	Live bool
-	Code int
+	// Follow is where they get their news, if that is not their own address.
+	Follow string
+	Code   int
 
 	// render sets the rest.
 	Reviewer, Node string

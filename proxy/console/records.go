@@ -1,6 +1,7 @@
 package console
 
 import (
+	"cmp"
 	"fmt"
 	"mime"
 	"net/http"
@@ -63,6 +64,11 @@ func (c *console) traffic(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if q.Kind == receipts.KindReceipt {
+		found.Items = slices.DeleteFunc(found.Items, func(r *receipts.Record) bool {
+			return r.Purpose == receipts.PurposeContractCheck && r.Outcome == receipts.Completed
+		})
+	}
 	return render(c, w, r, frame{Template: "traffic", Title: "Traffic", Section: "traffic", Live: found.Pager.First == ""}, found)
 }
 
@@ -89,10 +95,18 @@ func (c *console) record(w http.ResponseWriter, r *http.Request) (err error) {
 	if err != nil {
 		return err
 	}
+	var op *review.Operation
+	if id := record.OperationIdentity; id != nil {
+		// A call that was stopped early is in no ledger, and the record can be shown without one.
+		op, _ = admin.FindOperation.Handle(r.Context(), c.node, admin.OperationFilter{
+			ID: cmp.Or(id.ParentOperationID, id.OperationID), Scope: review.Scope{Server: record.Server, Principal: record.Principal, Tenant: record.Tenant},
+		})
+	}
 	return render(c, w, r, frame{Template: "record", Title: "Record", Section: "traffic"}, struct {
-		*receipts.Record
-		Signed jsontext.Value
-	}{record, found[0].JSON})
+		Record    *receipts.Record
+		Operation *review.Operation
+		Signed    jsontext.Value
+	}{record, op, found[0].JSON})
 }
 
 func (c *console) openRuns(r *http.Request) (map[string]bool, error) {

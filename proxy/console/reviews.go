@@ -3,12 +3,15 @@ package console
 import (
 	"bytes"
 	"cmp"
+	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/rogpeppe/go-internal/diff"
 
@@ -16,14 +19,17 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/proxy/view"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 type inbox struct {
 	Queue listing[review.Review]
-	// Open is the review that is shown, if any is.
-	Open  *admin.ReviewDetail
-	Diff  []diffLine
-	Parts []view.Comparison
+	// Open is the review that is shown, if any is, and Current its id.
+	Open      *admin.ReviewDetail
+	Current   string
+	Arguments []argument
+	Diff      []diffLine
+	Parts     []view.Comparison
 }
 
 func (c *console) inbox(w http.ResponseWriter, r *http.Request) (err error) {
@@ -36,23 +42,56 @@ func (c *console) inbox(w http.ResponseWriter, r *http.Request) (err error) {
 	}); err != nil {
 		return err
 	}
-	id := r.URL.Query().Get("id")
-	if id == "" && len(data.Queue.Items) > 0 {
+	id, queueOnly := r.FormValue("id"), r.FormValue("only") == "queue"
+	if id == "" && !queueOnly && len(data.Queue.Items) > 0 {
 		id = data.Queue.Items[0].ID
 	}
-	if id != "" {
+	if data.Current = id; id != "" && !queueOnly {
 		d, err := admin.ShowReview.Handle(r.Context(), c.node, id)
 		if err != nil {
 			return err
 		}
 		if data.Open = &d; d.OldManifest != nil {
 			data.Diff = changes(d.OldManifest.Method.Definition, d.Contract.Proposed.Method.Definition)
-			data.Parts = view.Compare(d.OldManifest.Capability(), d.Contract.Proposed.Capability())
+			parts := view.Compare(d.OldManifest.Capability(), d.Contract.Proposed.Capability())
+			data.Parts = slices.DeleteFunc(parts, func(p view.Comparison) bool { return p.Approved == p.Live })
+		} else if d.Call != nil && d.Call.Canonical != nil {
+			if data.Arguments, err = arguments(d.Call); err != nil {
+				return err
+			}
 		} else if d.Edit != nil {
 			data.Diff = diffLines(d.Edit.Diff)
 		}
 	}
-	return render(c, w, r, frame{Template: "inbox", Title: "Reviews", Section: "reviews", Live: true}, data)
+	return render(c, w, r, frame{Template: "inbox", Title: "Reviews", Section: "reviews", Live: true, Follow: c.again(r, "id", id, "only", "queue")}, data)
+}
+
+// An argument is a field as it would be sent, and the steps that made it so.
+type argument struct {
+	Field string
+	Value jsontext.Value
+	Steps []receipts.Transformation
+}
+
+// arguments takes every value from the canonical request, which is what an approval binds.
+func arguments(call *review.Call) (all []argument, err error) {
+	var request struct {
+		Arguments map[string]jsontext.Value `json:"arguments"`
+	}
+	if err := json.Unmarshal(call.Canonical, &request, jsontext.PreserveRawStrings(true)); err != nil {
+		return nil, err
+	}
+	steps := map[string][]receipts.Transformation{}
+	for field := range request.Arguments {
+		steps[field] = nil
+	}
+	for _, t := range call.Transformations {
+		steps[t.Field] = append(steps[t.Field], t)
+	}
+	for _, field := range slices.Sorted(maps.Keys(steps)) {
+		all = append(all, argument{field, request.Arguments[field], steps[field]})
+	}
+	return all, nil
 }
 
 type diffLine struct {
@@ -138,9 +177,11 @@ func operationIn(query url.Values) admin.OperationFilter {
 }
 
 func (c *console) operation(w http.ResponseWriter, r *http.Request) error {
-	op, err := admin.ShowOperation.Handle(r.Context(), c.node, operationIn(r.URL.Query()))
+	op, err := admin.FindOperation.Handle(r.Context(), c.node, operationIn(r.URL.Query()))
 	if err != nil {
 		return err
+	} else if op == nil {
+		return fmt.Errorf("operation %q: %w", r.FormValue("id"), review.ErrNotFound)
 	}
 	return render(c, w, r, frame{Template: "operation", Title: "Operation", Section: "operations"}, op)
 }

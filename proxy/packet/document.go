@@ -71,8 +71,8 @@ func (p *Packet) sections() []section {
 
 	all := []section{
 		run,
-		table("Denials", "", "Nothing was denied.", []string{"Count", "Origin", "Tool", "Decision", "Reason", "First record"}, e.Denials, func(d *Denial) []string {
-			return []string{fmt.Sprint(d.Count), d.Refusal.Origin, d.Refusal.Tool, string(d.Refusal.Decision), string(d.Refusal.Reason), string(d.First)}
+		table("Denials", "", "Nothing was denied.", []string{"Count", "Tool or origin", "Decision", "Reason", "First record"}, e.Denials, func(d *Denial) []string {
+			return []string{fmt.Sprint(d.Count), cmp.Or(d.Refusal.Tool, d.Refusal.Origin), string(d.Refusal.Decision), string(d.Refusal.Reason), string(d.First)}
 		}),
 		table("Effects reported", "Waybill does not see inside a server. Each row is what someone told it.", "No effect was reported.",
 			[]string{"Time", "Tool", "Operation", "Report", "By", "Progress"}, e.Effects, func(f *Effect) []string {
@@ -146,7 +146,7 @@ func (p *Packet) callSection(number int, r *receipts.Record, shown map[string]in
 	s.fact("Time", view.Stamp(r.Time))
 	s.fact("Receipt", string(r.ID))
 	s.fact("Result", view.Phrase(", ", view.Status(r), string(r.Decision), string(r.Reason)))
-	s.fact("Dispatched", fmt.Sprint(dispatched(r)))
+	s.fact("Dispatched", fmt.Sprint(view.Dispatched(r)))
 	s.Facts = append(s.Facts, view.Authority(r)...)
 	b := r.ArgumentBinding
 	if b == nil {

@@ -265,11 +265,6 @@ func (t tally) request(r *receipts.Record) {
 	}
 }
 
-// dispatched reports whether any of a call reached its server.
-func dispatched(r *receipts.Record) bool {
-	return isSet(r.BodySent) || r.ArgumentBinding != nil && isSet(r.ArgumentBinding.Dispatched)
-}
-
 func (t tally) call(r *receipts.Record) {
 	t.Calls = append(t.Calls, r)
 	check := cmp.Or(r.CapabilityCheck, new(receipts.CapabilityCheck))
@@ -280,7 +275,7 @@ func (t tally) call(r *receipts.Record) {
 		use.DeniedCalls, use.DenialReason = use.DeniedCalls+int(max(r.Count, 1)), cmp.Or(use.DenialReason, r.Reason)
 		include(&use.DenialReasons, r.Reason)
 	}
-	if !dispatched(r) {
+	if !view.Dispatched(r) {
 		return
 	}
 	use.Dispatches++

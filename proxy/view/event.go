@@ -35,8 +35,8 @@ func Describe(r *receipts.Record) Event {
 		if r.Tool == "" {
 			e.Subject = Phrase(" ", cmp.Or(r.MCPMethod, r.Method), e.Subject)
 		}
-		if e.Status == Allowed {
-			e.Detail = Phrase(" · ", Words(string(r.Purpose)), e.Detail, httpStatus(r))
+		if e.Detail = Phrase(" · ", Words(string(r.Purpose)), e.Detail); e.Status == Allowed {
+			e.Detail = Phrase(" · ", e.Detail, httpStatus(r))
 		}
 	case r.Review != nil:
 		e.Status = cmp.Or(string(r.Review.Verdict), e.Status)
@@ -163,7 +163,7 @@ func Authority(r *receipts.Record) []Fact {
 		return nil
 	}
 	facts := []Fact{
-		{"Authority", Phrase(", ", string(a.Outcome), string(a.Reason))}, {"Approval", a.ApprovalID}, {"Valid until", Stamp(a.ValidUntil)},
+		{"Verdict", Phrase(", ", string(a.Outcome), string(a.Reason))}, {"Approval", a.ApprovalID}, {"Valid until", Stamp(a.ValidUntil)},
 		{"Checked", Phrase(" under ", Stamp(a.CheckedAt), a.PolicyVersionChecked)}, {"Operation", a.OperationID}, {"Batch", Batch(r)},
 		{"Effect committed", "not known"},
 	}
@@ -171,7 +171,7 @@ func Authority(r *receipts.Record) []Fact {
 		facts[len(facts)-1].Value = fmt.Sprint(*a.EffectCommitted)
 	}
 	if r.OperationIdentity != nil {
-		facts = append(facts, Fact{"In the ledger", string(r.OperationIdentity.DuplicateStatus)})
+		facts = append(facts, Fact{"Duplicate status", string(r.OperationIdentity.DuplicateStatus)})
 	}
 	if a.Outcome == receipts.AuthorityBlocked {
 		facts = append(facts, Fact{"Retry allowed", fmt.Sprint(a.RetryAllowed)}, Fact{"Reapproval required", fmt.Sprint(a.ReapprovalRequired)})

@@ -54,6 +54,12 @@ func sent(r *receipts.Record) bool {
 	return r.BodySent != nil && *r.BodySent || r.BytesSent != nil && *r.BytesSent > 0 || r.RedirectStatus != 0
 }
 
+// Dispatched reports whether any of a tool call reached its server, itself or in chunks.
+func Dispatched(r *receipts.Record) bool {
+	b := r.ArgumentBinding
+	return sent(r) || b != nil && b.Dispatched != nil && *b.Dispatched
+}
+
 // end is where a request that did not complete came to rest.
 func end(r *receipts.Record) Place {
 	for place, causes := range causesAt {
@@ -94,6 +100,10 @@ func Route(r *receipts.Record) []Stop {
 			server.Note = fmt.Sprintf("%d B out, %d B in", *r.BytesSent, *r.BytesReceived)
 		}
 	}
+	unseen := "not observed"
+	if r.Purpose == "" && Batch(r) != "" && Dispatched(r) {
+		server.Value, server.Note, unseen = "sent in chunks", Batch(r), "in each chunk's receipt"
+	}
 	stops := []Stop{agent, policy, {Place: AtDNS, Value: List(r.ResolvedAddresses)}, address, {Place: AtKey, Value: r.TLSSPKISHA256}, server}
 	last := end(r)
 	if r.Tool != "" {
@@ -101,7 +111,7 @@ func Route(r *receipts.Record) []Stop {
 		if last != "" && last != AtServer && last != AtRedirect && (last != AtCall || address.Value == "") {
 			before = AtDNS
 		}
-		stops = slices.Insert(stops, slices.IndexFunc(stops, func(s Stop) bool { return s.Place == before }), Stop{Place: AtCall, Value: r.Tool, Note: Batch(r)})
+		stops = slices.Insert(stops, slices.IndexFunc(stops, func(s Stop) bool { return s.Place == before }), Stop{Place: AtCall, Value: r.Tool})
 	}
 	if r.ProposedHost != "" || last == AtRedirect {
 		stops = append(stops, Stop{Place: AtRedirect, Value: r.ProposedHost})
@@ -113,7 +123,7 @@ func Route(r *receipts.Record) []Stop {
 		case s.Place == last:
 			s.Progress, s.Note = Broke, cmp.Or(string(r.Reason), string(r.Outcome))
 		case s.Value == "":
-			s.Progress, s.Note = Unseen, "not observed"
+			s.Progress, s.Note = Unseen, unseen
 		default:
 			s.Progress = Passed
 		}

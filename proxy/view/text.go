@@ -161,7 +161,7 @@ const (
 var tones = func() map[string]Tone {
 	all := map[string]Tone{}
 	for tone, statuses := range map[Tone]string{
-		Good: "allowed approved imported completed executed committed up open_run resume same read_only",
+		Good: "allowed approved imported completed executed committed up resume same read_only",
 		Warn: "pending unknown failed stopped expired silent renewal in_doubt partly_committed",
 		Bad:  "blocked rejected revoked halt differs binding irreversible_external_write safer_alternative_chosen",
 		Info: "call contract sending open task review_opened",

@@ -10,9 +10,10 @@ function switchTheme() {
   localStorage.theme = root.dataset.theme = dark ? "light" : "dark";
 }
 
-// refresh replaces each live region with its newer self. No form that decides is in one.
+// refresh replaces each live region with its newer self. The review being read is in none, so it never
+// changes under its buttons.
 async function refresh() {
-  const answer = await fetch(location.href);
+  const answer = await fetch(document.body.dataset.follow || location.href);
   if (answer.status === 401) return location.reload();
   if (!answer.ok) throw new Error(answer.statusText);
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
@@ -39,7 +40,7 @@ function step(by) {
   const rows = all("[data-row]");
   let at = rows.indexOf(document.activeElement);
   if (at < 0) at = rows.findIndex((row) => row.hasAttribute("aria-current"));
-  rows[Math.max(at + by, 0)]?.focus();
+  rows[Math.min(Math.max(at + by, 0), rows.length - 1)]?.focus();
 }
 
 const keys = {

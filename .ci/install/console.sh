@@ -1,0 +1,2 @@
+# The console's tests drive a real browser.
+debian chromium
