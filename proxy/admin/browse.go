@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/review"
@@ -42,15 +43,9 @@ type RecordPage struct {
 // BrowseRecords gives a page of this node's records and the rest of the fleet's copies.
 var BrowseRecords = Define("fleet/browse", func(ctx context.Context, n *node.Node, req RecordQuery) (page RecordPage, err error) {
 	q, at := req.Query, req.After
-	q.Newest, q.Limit, q.From, q.Before = true, PageSize+1, 0, at.Index
-	var own []*receipts.Record
-	if at.Index >= 0 {
-		for r, err := range n.Log.Records(ctx, q) {
-			if err != nil {
-				return page, err
-			}
-			own = append(own, r)
-		}
+	own, unread, err := readOwn(ctx, n.Log, q, at.Index)
+	if err != nil {
+		return page, err
 	}
 	if len(own) > 0 {
 		at.Index = own[0].Index + 1 // Records that come later belong on no later page.
@@ -72,11 +67,40 @@ var BrowseRecords = Define("fleet/browse", func(ctx context.Context, n *node.Nod
 		}
 		at.Copy, others = others[0].Place(), others[1:]
 	}
-	if cut || len(own) > 0 || slices.ContainsFunc(others, func(c readCopy) bool { return c.selected != nil }) {
+	if len(own) == 0 && unread > 0 {
+		at.Index = unread
+	}
+	if cut || len(own) > 0 || unread > 0 || slices.ContainsFunc(others, func(c readCopy) bool { return c.selected != nil }) {
 		page.Next = &at
 	}
 	return page, nil
 })
+
+// readOwn reads a page and one more, from before an index. Two filters that
+// seldom meet could make it read the whole log, so it may stop early, and leave
+// the records before unread for the next page.
+func readOwn(ctx context.Context, log *receipts.Log, q receipts.Query, before int64) (own []*receipts.Record, unread int64, err error) {
+	const stretch, patience = 1 << 15, 80 * time.Millisecond
+	status, start := log.Status(), time.Now()
+	for q.Newest, q.Before = true, before; q.Before >= 0; q.Before = q.From {
+		if q.From, q.Limit = max(min(cmp.Or(q.Before, status.Size), status.Size)-stretch, 0), PageSize+1-len(own); q.Host == "" && !q.Blocked {
+			q.From = 0
+		}
+		for r, err := range log.Records(ctx, q) {
+			if err != nil {
+				return nil, 0, err
+			}
+			own = append(own, r)
+		}
+		if len(own) > PageSize || q.From <= status.First {
+			break
+		}
+		if time.Since(start) > patience {
+			return own, q.From, nil
+		}
+	}
+	return own, 0, nil
+}
 
 type readCopy struct {
 	*review.Copy

@@ -9,7 +9,7 @@ import (
 func TestLinksAndSessionsExpire(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newAccess()
-		prompt, late := a.invite("alice"), a.invite("bob")
+		prompt, late := a.invite("on-call"), a.invite("auditor")
 		if _, ok := a.reviewer(prompt); ok {
 			t.Error("a link served as a session")
 		}
@@ -20,7 +20,7 @@ func TestLinksAndSessionsExpire(t *testing.T) {
 			t.Error("an expired link signed in")
 		}
 		time.Sleep(sessionLifetime - 2*time.Second)
-		if name, ok := a.reviewer(session); !ok || name != "alice" {
+		if name, ok := a.reviewer(session); !ok || name != "on-call" {
 			t.Errorf("before its end the session is %q, %t", name, ok)
 		}
 		time.Sleep(time.Second)

@@ -29,8 +29,12 @@ var parts string
 // Templates returns a new set that has the shared parts and functions.
 func Templates() *template.Template {
 	return template.Must(template.New("").Funcs(template.FuncMap{
-		"text":      func(value any) template.HTML { return marked(fmt.Sprint(value), "") },
-		"json":      func(value jsontext.Value) template.HTML { return marked(Readable(value), "\n") },
+		"text": func(value any) template.HTML { return marked(fmt.Sprint(value), "") },
+		"json": func(value jsontext.Value) template.HTML { return marked(Readable(value), "\n") },
+		"value": func(value jsontext.Value) template.HTML {
+			// A long list wraps between its items, and not inside a number.
+			return template.HTML(strings.ReplaceAll(string(marked(string(value), "")), ",", ",<wbr>"))
+		},
 		"raw":       func(value jsontext.Value) string { return string(value) },
 		"words":     func(value any) string { return Words(fmt.Sprint(value)) },
 		"tone":      func(value any) Tone { return tones[fmt.Sprint(value)] },
