@@ -5,12 +5,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
 	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/proxy/view"
 )
 
 // fact prints one labelled line, unless it has no value.
@@ -30,19 +30,8 @@ func (a *app) document(heading string, value jsontext.Value) {
 	a.sayf("  %s\n    %s", heading, block(value))
 }
 
-func stamp(t time.Time) string {
-	if t.IsZero() {
-		return ""
-	}
-	return t.UTC().Format(time.RFC3339)
-}
-
-func who(principal, tenant string) string {
-	if tenant == "" {
-		return principal
-	}
-	return principal + " (" + tenant + ")"
-}
+// The commands write times and principals as the console does.
+var stamp, who = view.Stamp, view.Who
 
 func describeAct(act *review.Act) string {
 	if act == nil {
