@@ -100,7 +100,7 @@ func (b *requestBody) fill(grow func(n int64) error) error {
 	if most < 0 {
 		most = limits.MessageBytes
 	}
-	if _, http1 := x.reply.(*http1Reply); x.reply != nil && !(http1 && x.reply.bodyAtHand()) {
+	if _, http1 := x.reply.(*http1Reply); x.reply != nil && (!http1 || !x.reply.bodyAtHand()) {
 		x.reply.readDeadline(deadline(limits.Message))
 		defer x.reply.readDeadline(time.Time{})
 	}
