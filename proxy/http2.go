@@ -35,6 +35,7 @@ func (c *client) serveHTTP2(conn *tls.Conn) {
 		HTTP2:                        &http.HTTP2Config{WriteByteTimeout: limits.Silence},
 		ErrorLog:                     log.New(io.Discard, "", 0), // it would quote what clients send
 	}
+	c.reader.Return()
 	c.reader = nil
 	defer context.AfterFunc(c.server.draining, func() { _ = server.Shutdown(context.Background()) })()
 	if _ = server.Serve(listener); listener.conn == nil {

@@ -77,6 +77,7 @@ func (x *exchange) learnTunnel() {
 // the one that got this far.
 func (x *exchange) splice(near, far net.Conn) {
 	c := x.client
+	c.reader.Return()
 	c.handedOver, c.reader, x.Request = true, nil, nil
 	_ = near.SetDeadline(time.Time{})
 	var ended atomic.Int32

@@ -138,7 +138,8 @@ func (n *Network) socket(ctx context.Context, d Destination, address netip.AddrP
 	if n.Dial != nil {
 		conn, err = n.Dial(ctx, address)
 	} else {
-		conn, err = new(net.Dialer).DialTCP(ctx, "tcp", netip.AddrPort{}, address)
+		// DialTCP would bind a port first, and so run out of them much sooner.
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", address.String())
 	}
 	if err != nil {
 		whom := address.String()

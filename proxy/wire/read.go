@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -65,9 +66,17 @@ func (t *tap) Read(p []byte) (int, error) {
 
 // NewReader returns a Reader on source.
 func NewReader(source io.Reader) *Reader {
-	r := &Reader{tap: tap{source: source}}
-	r.Reader = bufio.NewReaderSize(&r.tap, readBufferSize)
+	r := readers.Get().(*Reader)
+	r.Switch(source)
 	return r
+}
+
+var readers = sync.Pool{New: func() any { return &Reader{Reader: bufio.NewReaderSize(nil, readBufferSize)} }}
+
+// Return gives r up for reuse. No body that it gave out may still be read.
+func (r *Reader) Return() {
+	r.Switch(nil)
+	readers.Put(r)
 }
 
 // Switch makes r read from source instead, and drops what it had buffered.
