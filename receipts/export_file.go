@@ -29,6 +29,9 @@ var lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.Al
 func (v *exportAudit) read(ctx context.Context, export io.Reader) error {
 	text := transform.NewReader(bufio.NewReaderSize(export, 128<<10), unicode.BOMOverride(transform.Nop))
 	in := bufio.NewReaderSize(text, maxLineBytes)
+	if start, _ := in.Peek(64); len(bytes.TrimSpace(start)) > 0 && bytes.IndexByte([]byte(`{["`), bytes.TrimSpace(start)[0]) < 0 {
+		return v.readText(ctx, in)
+	}
 	for n := 1; ctx.Err() == nil; n++ {
 		line, err := in.ReadSlice('\n')
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, bufio.ErrBufferFull) {
@@ -39,6 +42,28 @@ func (v *exportAudit) read(ctx context.Context, export io.Reader) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// readText reads a file such as a syslog daemon writes: each event follows a
+// header on its line, among the lines of other programs.
+func (v *exportAudit) readText(ctx context.Context, export io.Reader) error {
+	lines := bufio.NewScanner(export)
+	lines.Buffer(nil, 4*maxLineBytes)
+	for n := 1; ctx.Err() == nil && lines.Scan(); n++ {
+		line := lines.Bytes()
+		if !bytes.Contains(line, []byte(`"`+TokenField+`"`)) {
+			v.skipped++
+			continue
+		}
+		found, err := v.value(line[max(bytes.Index(line, []byte(`{"`)), 0):], 0)
+		if err == nil && !found {
+			err = errors.New("its event is not JSON, or is cut short")
+		}
+		if err != nil {
+			return notVerified(fmt.Errorf("line %d: %w", n, err))
+		}
+	}
+	return errors.Join(lines.Err(), ctx.Err())
 }
 
 // readValues reads JSON values, alone or in arrays, counting them from n.
