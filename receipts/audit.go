@@ -27,6 +27,9 @@ type VerifyOptions struct {
 	Run string `json:"run,omitzero"`
 	// Bundle, if set, checks the rest of an object whose signed_records have verified.
 	Bundle func(object jsontext.Value) error `json:"-"`
+	// Each, if set, is given the records of an export as they are read, repeats too.
+	// An entry is valid only during the call, and proved only if verification succeeds.
+	Each func(Entry) error `json:"-"`
 	// Progress, if set, is told now and then how many records are done.
 	Progress func(records int64) `json:"-"`
 }
@@ -101,6 +104,11 @@ func (a *audit) record(origin string, f *facts, line []byte) error {
 	}
 	if a.records++; a.Progress != nil && a.records%progressEvery == 0 {
 		a.Progress(a.records)
+	}
+	if a.Each != nil {
+		if err := a.Each(Entry{f.index, line}); err != nil {
+			return err
+		}
 	}
 	a.run.add(f)
 	if !f.is(KindKeyRotation) && !f.is(KindRestore) && !f.is(KindRetention) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,27 +15,26 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// attachedPrefix marks the files of an archive that records refer to.
-const attachedPrefix = "attached."
+// attachedPrefix is the folder of an archive that holds what is not the log.
+const attachedPrefix = "attached/"
+
+// An Attach adds the file at path to a backup, under a relative name with slashes.
+type Attach func(name, path string) error
 
 // Backup writes the log as it is now to w, as a tar archive, while appends go on.
-// The files in the folder attached, such as past policies, go with it. The archive
-// holds no private key, so nothing can sign in this log's name from it. Backup
-// returns the checkpoint that the archive ends at.
-func (l *Log) Backup(w io.Writer, attached string) (*Checkpoint, error) {
+// others, if set, attaches files to it, which are then no older than the log. The
+// archive holds no signing key, so nothing can sign in this log's name from it.
+// Backup returns the checkpoint that the archive ends at.
+func (l *Log) Backup(w io.Writer, others func(Attach) error) (*Checkpoint, error) {
 	l.pruning.Lock()
 	defer l.pruning.Unlock()
 	newest, segments, checkpoint, err := l.copyNewest()
 	if err != nil {
 		return nil, err
 	}
-	files, err := os.ReadDir(attached)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
 	archive := tar.NewWriter(w)
-	for _, file := range files {
-		if err := addFile(archive, attachedPrefix+file.Name(), filepath.Join(attached, file.Name())); err != nil {
+	if others != nil {
+		if err := others(func(name, path string) error { return addFile(archive, attachedPrefix+name, path) }); err != nil {
 			return nil, err
 		}
 	}
@@ -71,7 +69,7 @@ func addEntry(archive *tar.Writer, entry *tar.Header, content io.Reader) error {
 	if err := archive.WriteHeader(entry); err != nil {
 		return err
 	}
-	_, err := io.Copy(archive, content)
+	_, err := io.CopyN(archive, content, entry.Size)
 	return err
 }
 
@@ -95,13 +93,14 @@ func (l *Log) copyNewest() (*bytes.Buffer, []segmentFile, *Checkpoint, error) {
 	return newest, slices.Clone(s.segments), s.checkpoint, err
 }
 
-// Restore makes a log in dir, which must hold none, from an archive by Backup, and
-// adds its other files to the folder attached. It verifies the whole log first.
+// Restore makes a log in dir, which must hold none, from an archive by Backup. It
+// verifies the whole log first. Then, before the log is put in place, it calls adopt,
+// if set, with the open log and a folder of the attached files, which is then removed.
 //
 // The tree goes on under a new origin and a new verifier key, because the old
 // origin may have signed records that the archive lacks, and must never sign
 // others in their place.
-func Restore(ctx context.Context, dir, attached string, archive io.Reader, o Options, v VerifyOptions) (Report, error) {
+func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v VerifyOptions, adopt func(l *Log, attached string) error) (Report, error) {
 	o = o.withDefaults()
 	home := folder{dir, o.Disk}
 	lock, err := home.claimEmpty()
@@ -114,8 +113,7 @@ func Restore(ctx context.Context, dir, attached string, archive io.Reader, o Opt
 		return Report{}, err
 	}
 	defer os.RemoveAll(staging.dir)
-	others, err := staging.unpack(archive)
-	if err != nil {
+	if err := staging.unpack(archive); err != nil {
 		return Report{}, fmt.Errorf("read the backup: %w", err)
 	}
 	if err := staging.furnish(o.KeyFile); err != nil {
@@ -129,18 +127,13 @@ func Restore(ctx context.Context, dir, attached string, archive io.Reader, o Opt
 		v.Keys = append([]string{keys[len(keys)-1]}, v.Keys...)
 	}
 	report, err := l.Verify(ctx, v)
+	if err == nil && adopt != nil {
+		err = adopt(l, staging.path(attachedPrefix))
+	}
 	if err := errors.Join(err, l.Close()); err != nil {
 		return Report{}, err
 	}
 
-	for _, name := range others {
-		if err := os.MkdirAll(attached, 0o700); err != nil {
-			return Report{}, err
-		}
-		if err := (folder{attached, o.Disk}).moveIn(staging.path(attachedPrefix+name), name); err != nil {
-			return Report{}, err
-		}
-	}
 	// The journal comes last: if this stops half way, what is there will not open.
 	names := []string{keyName, reserveName}
 	for _, file := range l.store.segments {
@@ -154,33 +147,35 @@ func Restore(ctx context.Context, dir, attached string, archive io.Reader, o Opt
 	return report, nil
 }
 
-// unpack writes out an archive, and returns the names of its attached files.
-func (f folder) unpack(archive io.Reader) (others []string, err error) {
+// unpack writes out an archive.
+func (f folder) unpack(archive io.Reader) error {
 	files, segments := tar.NewReader(archive), 0
 	for {
 		entry, err := files.Next()
 		switch {
 		case errors.Is(err, io.EOF) && segments > 0:
-			return others, nil
+			return nil
 		case errors.Is(err, io.EOF):
-			return nil, errors.New("it holds no segment of a receipt log")
+			return errors.New("it holds no segment of a receipt log")
 		case err != nil:
-			return nil, fmt.Errorf("it is cut short, or is not from `waybill receipts backup`: %w", err)
+			return fmt.Errorf("it is cut short, or is not from `waybill receipts backup`: %w", err)
 		}
 		name, isOther := strings.CutPrefix(entry.Name, attachedPrefix)
 		if _, isSegment := parseSegmentName(entry.Name); isSegment {
 			segments++
-		} else if isOther && filepath.IsLocal(name) && name == filepath.Base(name) {
-			others = append(others, name)
+		} else if isOther && filepath.IsLocal(name) {
+			if err := os.MkdirAll(filepath.Dir(f.path(entry.Name)), 0o700); err != nil {
+				return err
+			}
 		} else {
-			return nil, fmt.Errorf("it holds %q, which `waybill receipts backup` does not write", entry.Name)
+			return fmt.Errorf("it holds %q, which `waybill receipts backup` does not write", entry.Name)
 		}
 		err = createFile(f.path(entry.Name), func(file *os.File) error {
 			_, err := io.Copy(file, files)
 			return err
 		})
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", entry.Name, err)
+			return fmt.Errorf("%s: %w", entry.Name, err)
 		}
 	}
 }

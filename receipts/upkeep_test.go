@@ -146,7 +146,7 @@ func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 	}
 	fill(t, l, "run-1", 1)
 	var archive bytes.Buffer
-	backedUp := must(l.Backup(&archive, ""))
+	backedUp := must(l.Backup(&archive, nil))
 	if bytes.Contains(archive.Bytes(), []byte("PRIVATE KEY")) {
 		t.Error("the backup holds the key")
 	}
@@ -155,13 +155,13 @@ func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 
 	dir := filepath.Join(t.TempDir(), "log")
 	restore := func(archive []byte, v VerifyOptions) (Report, error) {
-		return Restore(t.Context(), dir, filepath.Join(dir, "attached"), bytes.NewReader(archive), Options{}, v)
+		return Restore(t.Context(), dir, bytes.NewReader(archive), Options{}, v, nil)
 	}
 	whole := archive.Bytes()
 	for name, bad := range map[string][]byte{
 		"empty": nil, "not tar": []byte("nonsense"), "cut short": whole[:len(whole)/2],
 		"cut between segments": whole[:bytes.LastIndex(whole, []byte("segment-"))],
-		"aimed outside":        tarOf(t, attachedPrefix+"/../../escaped"),
+		"aimed outside":        tarOf(t, attachedPrefix+"../../escaped"),
 		"changed":              bytes.ReplaceAll(whole, []byte("tenant-blue"), []byte("tenant-evil")),
 	} {
 		if _, err := restore(bad, VerifyOptions{}); err == nil || len(must(os.ReadDir(dir))) > 0 {

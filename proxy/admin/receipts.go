@@ -171,13 +171,18 @@ var ExportReceipts = DefineList("receipts/export", func(ctx context.Context, n *
 	return errors.Join(err, out.Flush())
 })
 
-// BackUpLog gives an archive of the log.
-var BackUpLog = DefineList("receipts/backup", func(_ context.Context, n *node.Node, _ None, send func(Piece) error) error {
+// A BackupRequest says how much of the state folder to copy.
+type BackupRequest struct {
+	LogOnly bool `json:"log_only,omitzero"`
+}
+
+// BackUp gives an archive of the state folder.
+var BackUp = DefineList("receipts/backup", func(ctx context.Context, n *node.Node, req BackupRequest, send func(Piece) error) error {
 	file := &pieces{Progress: Progress{Total: n.Log.Status().Bytes}}
 	file.send = func(p Piece) error {
 		file.Done += int64(len(p.Data))
+		file.Total = max(file.Total, file.Done)
 		return send(p)
 	}
-	_, err := n.Log.Backup(file, n.Paths.KeptPolicies())
-	return err
+	return n.Backup(ctx, file, req.LogOnly)
 })

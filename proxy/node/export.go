@@ -2,11 +2,15 @@ package node
 
 import (
 	"context"
+	"path/filepath"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts/export"
 )
 
@@ -63,10 +67,20 @@ func (n *Node) prepareSinks(e *export.Exporter, p *policy.Policy) (apply func(),
 			return nil, err
 		}
 		for i := range sinks {
+			if n.Paths.owns(sinks[i].Path) {
+				return nil, problem.Usagef("the sink %s would append to %s, which is Waybill's own; give it a file of its own", sinks[i].Name, sinks[i].Path)
+			}
 			sinks[i].Dial = dialer(names)
 		}
 	}
 	return e.Prepare(sinks)
+}
+
+// owns reports whether path is the policy, or a part of the state that a stray write would damage.
+func (p Paths) owns(path string) bool {
+	inside, _ := filepath.Rel(p.State, path) // It is empty for a sink that has no path.
+	top, _, _ := strings.Cut(inside, string(filepath.Separator))
+	return path == p.Policy || p.In(top) == p.Log() || top == policiesFolder || slices.Contains(nodeFiles, top)
 }
 
 func (n *Node) measureSinks(e *export.Exporter) {
