@@ -47,6 +47,9 @@ func newNetwork() (n network, err error) {
 	cable := netlink.NewVeth(netlink.NewLinkAttrs())
 	cable.Name, cable.HardwareAddr, cable.Index = "gate0", hardware, 100
 	cable.PeerName, cable.PeerHardwareAddr, cable.PeerNamespace = cableName, hardware, netlink.NsFd(n.inside)
+	// Socket buffers start at a multiple of this. With Ethernet's they fill at once,
+	// and libcurl 7.88 then sends part of an HTTP/2 upload twice.
+	cable.MTU = 65535
 	if err := netlink.LinkAdd(cable); err != nil {
 		return n, err
 	}
