@@ -116,7 +116,8 @@ func (a *app) runCommand(ctx context.Context, flags *runFlags, args []string) (r
 	} else if err == nil {
 		a.showSummary(summary, flags)
 		// What confinement stops leaves no receipt, so nothing else would explain it.
-		if status != 0 && launcher.confined() && len(summary.Groups) == 0 && !a.json {
+		// A status past 128 is a signal, such as Ctrl-C.
+		if status != 0 && status <= 128 && launcher.confined() && len(summary.Groups) == 0 && !a.json {
 			a.notef("  no request reached Waybill. If the command needed the network, it must use HTTPS_PROXY, or --host-port for this machine's localhost")
 		}
 	}

@@ -104,7 +104,8 @@ func (g *guard) freezable() []string {
 	for _, path := range slices.Concat(g.policies, g.secrets) {
 		for _, file := range resolved(path) {
 			for _, folder := range append(resolved(filepath.Dir(path)), filepath.Dir(file)) {
-				works := folder == "/" || slices.Contains(g.open, folder) || inProject && within(folder, g.working)
+				works := folder == "/" || slices.Contains(g.open, folder) || inProject && within(folder, g.working) ||
+					within(g.working, folder) || g.isScratch(folder)
 				if !works {
 					folders[folder] = true
 				}
@@ -112,6 +113,13 @@ func (g *guard) freezable() []string {
 		}
 	}
 	return slices.Sorted(maps.Keys(folders))
+}
+
+// isScratch reports whether folder is a temporary one that holds a whole
+// installation, and so is likely to hold the command's own files too.
+func (g *guard) isScratch(folder string) bool {
+	return slices.ContainsFunc(resolved(os.TempDir(), "/tmp"), func(temporary string) bool { return within(folder, temporary) }) &&
+		slices.ContainsFunc(resolved(g.private...), func(state string) bool { return within(state, folder) })
 }
 
 func (g *guard) watch(fail func(error)) {
