@@ -30,15 +30,19 @@ func (x *exchange) gateRedirect(resp *http.Response) error {
 		return x.redirectDenial(denial.RedirectNotAllowed, "%s redirected to a Location that is not one clear http or https URL", x.Origin)
 	}
 	r.ProposedHost, r.ProposedOrigin, r.ProposedPath = string(to.Host), to.String(), b.RecordPath(target)
+	place := to.String()
+	if to == x.Origin {
+		place = "another of its own paths"
+	}
 	if !b.AllowsRedirect(x.Origin, to, target) {
 		return x.redirectDenial(denial.RedirectNotAllowed, "%s redirected to %s, which binding %s does not list. If that is intended, add to it: redirects: {allow: [%q]}%s",
-			x.Origin, to, b.Name(), redirectRule(x.Origin, to, target), x.unbound(to, target, resp.StatusCode))
+			x.Origin, place, b.Name(), redirectRule(x.Origin, to, target), x.unbound(to, target, resp.StatusCode))
 	}
 	if hop.Count > hop.Max {
 		return x.redirectDenial(denial.HopLimit, "this is redirect %d in a row, and max_hops allows %d", hop.Count, hop.Max)
 	}
 	if missing := x.unbound(to, target, resp.StatusCode); missing != "" {
-		return x.redirectDenial(denial.RedirectNotAllowed, "%s redirected to %s, which binding %s lists%s", x.Origin, to, b.Name(), missing)
+		return x.redirectDenial(denial.RedirectNotAllowed, "%s redirected to %s, which binding %s lists%s", x.Origin, place, b.Name(), missing)
 	}
 	hop.Crossed, hop.Credentials = x.hop.Crossed || to != x.Origin, x.credentialMarks()
 	return x.server.config.Review.PutHop(x.ctx, x.hopKey(to, target), hop)

@@ -94,7 +94,7 @@ func (p *Packet) sections() []section {
 		}),
 		table("Routes taken", "These include the requests that Waybill made for the run, such as contract checks and chunks.", "No request got as far as an address.",
 			[]string{"Result", "Origin", "DNS", "Address", "Key", "Way out", "Requests"}, e.Routes, func(r *Route) []string {
-				w, address, counts := r.Way, "", fmt.Sprintf("%d, %d with a body sent", r.Requests, r.BodySent)
+				w, address, counts := r.Way, "", fmt.Sprintf("%d, of which %d sent", r.Requests, r.BodySent)
 				if w.Address.IsValid() {
 					address = w.Address.String()
 				}
