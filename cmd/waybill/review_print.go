@@ -27,7 +27,25 @@ func (a *app) document(heading string, value jsontext.Value) {
 	}
 	value = value.Clone()
 	_ = value.Indent(jsontext.WithIndentPrefix("    "), jsontext.WithIndent("  ")) // What is not JSON is shown unchanged.
-	a.sayf("  %s\n    %s", heading, block(value))
+	a.sayf("  %s\n    %s", heading, block(fillLists(string(value))))
+}
+
+// fillLists runs together the lines of indented JSON that are plain items of one list.
+func fillLists(indented string) string {
+	const width = 100
+	var lines []string
+	inList := false
+	for line := range strings.SplitSeq(indented, "\n") {
+		item := strings.TrimLeft(line, " ")
+		plain := jsontext.Value(strings.TrimSuffix(item, ",")).IsValid()
+		if last := len(lines) - 1; plain && inList && len(lines[last])+len(item) < width {
+			lines[last] += " " + item
+		} else {
+			lines = append(lines, line)
+		}
+		inList = plain
+	}
+	return strings.Join(lines, "\n")
 }
 
 // The commands write times and principals as the console does.
