@@ -19,6 +19,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/admin"
 	"github.com/waybill-proxy/waybill/proxy/advice"
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
+	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
@@ -138,6 +139,10 @@ func (a *app) explain(ctx context.Context, p *policy.Policy, who policy.Caller, 
 		return problem.Hint(problem.Usagef("the policy's clients have no principal %q in the tenant %q", who.Principal, who.Tenant), "name one with --principal and --tenant")
 	}
 	e := advice.Explain(ctx, p, policy.Query{Caller: caller, Origin: origin, Method: method, Target: target, Now: time.Now()})
+	if e.Decision == receipts.DispatchAllowed && a.halted(ctx) {
+		e.Decision, e.Reason, e.Then = denial.Halted.Decision, denial.Halted.Reason, nil
+		e.Hint = "the policy allows it, but an operator has stopped all traffic; `waybill resume` lets it go on"
+	}
 	allowed := e.Decision == receipts.DispatchAllowed
 	err = show(a, e, func() {
 		request := strings.TrimSpace(e.Method + " " + e.Origin)
@@ -163,6 +168,18 @@ func (a *app) explain(ctx context.Context, p *policy.Policy, who policy.Caller, 
 		return exitStatus(1)
 	}
 	return err
+}
+
+// halted reports whether the emergency stop is set. It creates no state folder.
+func (a *app) halted(ctx context.Context) bool {
+	if summary, _ := a.paths.Summary(); len(summary.Bindings) == 0 && !a.paths.ServerRunning() {
+		return false
+	}
+	halted, err := admin.Halted.Call(ctx, a.client, admin.None{})
+	if err != nil {
+		a.notef("Whether traffic is halted could not be checked: %s", err)
+	}
+	return halted
 }
 
 func (a *app) replay(ctx context.Context, p *policy.Policy, past receipts.Query, strict bool) error {

@@ -22,7 +22,11 @@ var ListManifests = DefineList("manifests/list", func(ctx context.Context, n *no
 	if err != nil {
 		return err
 	}
-	for _, m := range reviews.AllManifests() {
+	p, err := n.Policy()
+	if err != nil {
+		return err
+	}
+	for _, m := range manifest.MarkVoid(p, reviews.AllManifests()...) {
 		if (f.Server == "" || f.Server == m.Server.Name) && (f.Tool == "" || f.Tool == m.Method.Name) {
 			brief := *m.Manifest
 			brief.Method.Definition, m.Manifest = nil, &brief
@@ -44,7 +48,11 @@ var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.No
 	if !ok {
 		return m, problem.Hint(fmt.Errorf("manifest %q: %w", id, review.ErrNotFound), "`waybill manifests list` shows their ids")
 	}
-	return m, nil
+	p, err := n.Policy()
+	if err != nil {
+		return m, err
+	}
+	return manifest.MarkVoid(p, m)[0], nil
 })
 
 // StrayRules warns of tool rules in the policy in force whose names look misspelt.

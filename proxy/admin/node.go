@@ -107,6 +107,12 @@ type HaltResult struct {
 	Serving bool `json:"serving"`
 }
 
+// Halted reports whether the emergency stop is set.
+var Halted = Define("halted", func(ctx context.Context, n *node.Node, _ None) (bool, error) {
+	reviews, err := n.Review(ctx)
+	return err == nil && reviews.HaltOrder() != nil, err
+})
+
 // Halt returns once traffic has stopped, or may go on.
 var Halt = Define("halt", func(ctx context.Context, n *node.Node, req HaltRequest) (HaltResult, error) {
 	const maxReason = 4096

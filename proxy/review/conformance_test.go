@@ -187,7 +187,12 @@ var reviewCases = suite{
 		r.disk.fault.Store(int32(lost))
 		equal(t, "id from memory", got(r.OpenContract(r.ctx, again))(t).ID, first.ID)
 		r.mend()
-		got(r.OpenContract(r.ctx, contract("release", "v2")))(t)
+		changed := contract("release", "v2")
+		got(r.OpenContract(r.ctx, changed))(t)
+		equal(t, "the first, once the tool has changed", got(r.Review(r.ctx, first.ID))(t).Status, Closed)
+		changed = contract("release", "v3")
+		changed.Audience = 1
+		got(r.OpenContract(r.ctx, changed))(t)
 		equal(t, "pending", len(got(r.Reviews(r.ctx, Filter{}))(t)), 2)
 	},
 	"an approval issues a standing manifest for 30 days, to that principal alone": func(t *testing.T, r *rig) {

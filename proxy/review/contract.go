@@ -3,6 +3,7 @@ package review
 import (
 	"cmp"
 	"context"
+	"strconv"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -18,6 +19,38 @@ type Contract struct {
 	Differences   []receipts.Difference `json:"differences,omitempty"`
 	// Changes says in words what differs.
 	Changes []string `json:"requested_change,omitempty"`
+	// Audience tells apart a principal's credentials, which may each see another definition.
+	Audience uint16 `json:"audience,omitzero"`
+	// Superseded counts the unanswered reviews, one after another, whose place this took.
+	Superseded int `json:"superseded,omitzero"`
+}
+
+// maxSuperseded is how often in a row a review gives way to a newer one. Past it they
+// stay side by side, so that replicas which disagree leave a reviewer something to
+// answer, and the limit on pending reviews still bounds the store.
+const maxSuperseded = 8
+
+// topic is what contract reviews share when they ask about versions of one tool.
+func (r *Review) topic() string {
+	return digest("topic", r.owner(), r.Server, r.Contract.Proposed.Server.Origin, r.Tool, r.Contract.OldManifestID, strconv.Itoa(int(r.Contract.Audience)))
+}
+
+// supersede closes the pending review of the contract that r's tool had before.
+func (t *tx) supersede(r *Review) error {
+	if id := subjects.get(t, r.topic()); id != nil {
+		if old := t.review(*id); old != nil && old.Status == Pending {
+			if old.Contract.Superseded >= maxSuperseded {
+				return nil
+			}
+			if err := t.close(old.ID, "the tool changed again, and "+r.ID+" asks about that"); err != nil {
+				return err
+			}
+			next := *r.Contract
+			next.Superseded, r.Contract = old.Contract.Superseded+1, &next
+		}
+	}
+	subjects.put(t, r.topic(), &r.ID)
+	return nil
 }
 
 // subject leaves out the run, and whatever is not drift.

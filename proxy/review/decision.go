@@ -147,12 +147,16 @@ func (s *Service) CloseReview(ctx context.Context, id, why string) error {
 		if r := t.review(id); r == nil || r.Status != Pending {
 			return nil
 		}
-		_, err := t.answer(id, Act{Reviewer: self, Reason: why}, func(r *Review) (receipts.Verdict, error) {
-			r.Status = Closed
-			return receipts.VerdictClosed, nil
-		})
-		return err
+		return t.close(id, why)
 	})
+}
+
+func (t *tx) close(id, why string) error {
+	_, err := t.answer(id, Act{Reviewer: self, Reason: why}, func(r *Review) (receipts.Verdict, error) {
+		r.Status = Closed
+		return receipts.VerdictClosed, nil
+	})
+	return err
 }
 
 // Void ends a call approval that is still unspent, because what it bound has changed.

@@ -162,11 +162,14 @@ func (s *Service) Manifests(caller *policy.Caller, server, tool string) []*Manif
 // A ManifestState is a manifest and what has become of it.
 type ManifestState struct {
 	*Manifest `json:",embed"`
-	// Status is Approved, Expired, Revoked or Replaced.
+	// Status is Approved, Expired, Revoked or Replaced, or Void once it has been set against a policy.
 	Status     Status `json:"status"`
 	Revocation *Act   `json:"revocation,omitzero"`
 	ReplacedBy string `json:"replaced_by,omitzero"`
 }
+
+// Granted reports whether m still has its approval, whatever the policy makes of it.
+func (m ManifestState) Granted() bool { return m.Status == Approved || m.Status == Void }
 
 // stateOf needs s.mu.
 func (s *Service) stateOf(m *Manifest, now time.Time) ManifestState {

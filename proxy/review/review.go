@@ -57,7 +57,8 @@ const (
 	Expired  Status = "expired"
 	// Spent is a call approval that an operation has taken up.
 	Spent Status = "spent"
-	// Void is a call approval that Waybill ended, because what it bound changed.
+	// Void is a call approval that Waybill ended, because what it bound changed,
+	// or a manifest that the policy in force does not fit.
 	Void Status = "void"
 	// Closed is a review that needs no answer any more.
 	Closed Status = "closed"
@@ -103,7 +104,7 @@ type Review struct {
 
 var (
 	reviews = define[Review]("reviews")
-	// subjects names the review that a question joins.
+	// subjects names the review that a question joins, and the newest on a topic.
 	subjects = define[string]("subjects")
 	// waiting holds the weight of each pending review, and backlog their sum by principal.
 	waiting = define[int64]("waiting")
@@ -161,6 +162,11 @@ func (s *Service) open(t *tx, r Review, lifetime time.Duration, size int) (_ *Re
 		}
 	}
 	r.ID, r.Status, r.OpenedAt, r.AnswerBy = newID(reviewPrefix), Pending, t.now, t.now.Add(lifetime)
+	if r.Contract != nil {
+		if err := t.supersede(&r); err != nil {
+			return nil, false, err
+		}
+	}
 	weight := int64(1 + (size+len(encode(&r)))/pendingUnit)
 	sum := weight + *cmp.Or(backlog.get(t, r.owner()), new(int64))
 	if limit := s.pendingLimit.Load(); sum > limit {

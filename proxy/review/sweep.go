@@ -173,8 +173,14 @@ func (t *tx) expireReview(id string) {
 	}
 	details.delete(t, id)
 	forget(t, reviews.key(id))
-	if newest := subjects.get(t, r.Subject); newest != nil && *newest == id {
-		subjects.delete(t, r.Subject)
+	names := []string{r.Subject}
+	if r.Contract != nil {
+		names = append(names, r.topic())
+	}
+	for _, name := range names {
+		if newest := subjects.get(t, name); newest != nil && *newest == id {
+			subjects.delete(t, name)
+		}
 	}
 	if r.Call != nil {
 		for _, name := range r.Call.similarNames() {

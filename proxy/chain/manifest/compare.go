@@ -158,11 +158,22 @@ func Voided(all []review.ManifestState, before, after *policy.Policy) int {
 	fitsBefore, fitsAfter := fits(before), fits(after)
 	count := 0
 	for _, m := range all {
-		if m.Status == review.Approved && fitsBefore(m.Manifest) && !fitsAfter(m.Manifest) {
+		if m.Granted() && fitsBefore(m.Manifest) && !fitsAfter(m.Manifest) {
 			count++
 		}
 	}
 	return count
+}
+
+// MarkVoid gives the status Void to the approved manifests that cannot cover a call under p.
+func MarkVoid(p *policy.Policy, all ...review.ManifestState) []review.ManifestState {
+	usable := fits(p)
+	for i, m := range all {
+		if m.Granted() && !usable(m.Manifest) {
+			all[i].Status = review.Void
+		}
+	}
+	return all
 }
 
 // fits tells whether a manifest agrees with all that p alone decides.

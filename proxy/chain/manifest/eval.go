@@ -54,7 +54,7 @@ func Evaluate(m review.ManifestState, p *policy.Policy) ([]Evaluation, error) {
 		}
 		if e.Differences = compare(m.Manifest, live); stops(e.Differences, b.MCP, reviewed, live) {
 			e.Decision = denial.DenyContractDrift
-		} else if m.Status != review.Approved {
+		} else if !m.Granted() {
 			e.Decision, e.Note = denial.NewApprovalRequired, "the manifest is "+string(m.Status)
 		}
 		if e.Decision == e.Expect {

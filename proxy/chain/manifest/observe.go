@@ -60,6 +60,12 @@ func viewpointOf(x *chain.Exchange, peer chain.PeerFacts) viewpoint {
 	return sha256.Sum256(text)
 }
 
+// audienceOf marks a request's credentials, in too few bits to recover them from.
+func audienceOf(r *http.Request) uint16 {
+	sum := sha256.Sum256([]byte(r.RequestURI + "\n" + r.Header.Get("Authorization") + "\n" + r.Header.Get("X-Api-Key")))
+	return binary.BigEndian.Uint16(sum[:])
+}
+
 // observe returns what peer says now. Calls from one viewpoint share a fetch
 // that began after each had done its waiting, and so is as fresh as its own
 // would be. One that is up to reuse older will also do.

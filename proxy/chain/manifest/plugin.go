@@ -130,5 +130,7 @@ func (p *Plugin) ask(ctx context.Context, x *chain.Exchange, live *capability, o
 	if old != nil {
 		reviewed = p.reviewed(old, live)
 	}
-	return p.config.Review.OpenContract(ctx, propose(x.Caller, live, old, reviewed))
+	contract := propose(x.Caller, live, old, reviewed)
+	contract.Audience = audienceOf(x.Request)
+	return p.config.Review.OpenContract(ctx, contract)
 }

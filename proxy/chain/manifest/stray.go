@@ -9,7 +9,7 @@ import (
 func StrayRules(all []review.ManifestState, p *policy.Policy) (warnings []*policy.Error) {
 	tools := map[string][]string{}
 	for _, m := range all {
-		if m.Status == review.Approved {
+		if m.Granted() {
 			tools[m.Server.Name] = append(tools[m.Server.Name], m.Method.Name)
 		}
 	}
