@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -125,6 +126,10 @@ func (x *exchange) resumeRedirect() error {
 		return nil
 	}
 	hop, found, err := x.server.config.Review.TakeHop(x.ctx, x.hopKey(x.Origin, x.Request.RequestURI))
+	if denial.StoreUnavailable.In(err) && !x.hasCredential() {
+		// There is nothing to strip, and no further hop can be allowed until the store is back.
+		return nil
+	}
 	if err != nil || !found {
 		return err
 	}
@@ -137,6 +142,10 @@ func (x *exchange) resumeRedirect() error {
 		}
 	}
 	return nil
+}
+
+func (x *exchange) hasCredential() bool {
+	return x.Binding.Credential != nil || slices.ContainsFunc(slices.Collect(maps.Keys(x.Request.Header)), holdsCredential)
 }
 
 // credentialMarks returns two digests for each credential seen on the way so

@@ -38,6 +38,7 @@ func (c *Conn) speakHTTP2(ctx context.Context, conn *tls.Conn, facts Facts) (err
 // has been reserved. The pool's lock is held.
 func (c *Conn) lease(now time.Time) *Conn {
 	c.usedAt = now
+	c.requests++
 	return &Conn{conn: c.conn, facts: c.facts, http2: c.http2, reserved: true}
 }
 

@@ -19,6 +19,9 @@ const (
 	maxIdleAge = 50 * time.Second
 	// maxIdle bounds the idle connections of the whole pool.
 	maxIdle = 2048
+	// maxStreams is how many requests one HTTP/2 connection carries. Servers such
+	// as nginx end one at 1,000, and a request that crosses that end is not resent.
+	maxStreams = 900
 )
 
 // A Pool keeps verified connections. They are shared only by requests of one
@@ -108,7 +111,7 @@ func (p *Pool) take(n *Network, want Want, allowed []netip.Addr) (*group, *Conn)
 	}
 	if want.PreferHTTP2 || !want.OnlyHTTP1 && g.unsure.Load() {
 		for _, c := range g.shared {
-			if fits(c) && c.http2.Reserve() == nil {
+			if c.requests < maxStreams && fits(c) && c.http2.Reserve() == nil {
 				return g, c.lease(want.Now)
 			}
 		}
@@ -219,7 +222,7 @@ func (p *Pool) prune(cutoff time.Time, keep func(fingerprint string) bool) {
 	for key, g := range p.groups {
 		retired := keep != nil && !keep(key.binding)
 		spent := func(c *Conn) bool {
-			if c.http2 != nil && c.http2.InFlight() > 0 || !retired && c.usedAt.After(cutoff) && c.Alive() {
+			if c.http2 != nil && c.http2.InFlight() > 0 || !retired && c.usedAt.After(cutoff) && c.Alive() && (c.http2 == nil || c.requests < maxStreams) {
 				return false
 			}
 			closing = append(closing, c)
