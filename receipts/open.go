@@ -101,6 +101,9 @@ func open(dir string, o Options, restoring bool) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.writer.turns, err = newTurns(); err != nil {
+		return nil, err
+	}
 
 	l.mu.Lock()
 	l.ticker = time.AfterFunc(time.Hour, l.tick)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"time"
 )
 
@@ -34,6 +33,10 @@ type writer struct {
 	runs    map[string]*runCount // by escaped run id
 	held    []*pending           // from AppendLater, refused by the disk
 
+	turns turns
+	// crowded means that the last group came from several requests.
+	crowded bool
+
 	frame   []byte
 	framed  []*pending
 	scratch []byte
@@ -51,8 +54,7 @@ func (l *Log) write() {
 	defer close(w.done)
 	var group []*pending
 	for range w.signal {
-		// Requests that are ready to run join this group, and spare a sync each.
-		runtime.Gosched()
+		l.gather()
 		l.mu.Lock()
 		group = append(append(group[:0], w.held...), l.queue...)
 		clear(l.queue)
@@ -60,6 +62,7 @@ func (l *Log) write() {
 		closed := l.closed
 		l.mu.Unlock()
 
+		w.crowded = len(group) > 2 // one request has an intent and the last one's receipt
 		l.commit(group)
 		clear(group)
 		if closed {
