@@ -24,24 +24,24 @@ func newCA(t *testing.T, o pinning.CAOptions) (*pinning.CA, string) {
 	t.Helper()
 	dir := t.TempDir()
 	if o.CertFile == "" {
-		check(t, pinning.CreateCA(dir))
+		testkit.Check(t, pinning.CreateCA(dir))
 	}
 	ca, err := pinning.LoadCA(dir, o)
-	check(t, err)
+	testkit.Check(t, err)
 	return ca, dir
 }
 
 func leafFor(t *testing.T, ca *pinning.CA, host string) *stage.Cert {
 	t.Helper()
 	leaf, err := ca.Leaf(host)
-	check(t, err)
+	testkit.Check(t, err)
 	return &stage.Cert{Certificate: *leaf}
 }
 
 func published(t *testing.T, dir string) []byte {
 	t.Helper()
 	data, err := os.ReadFile(filepath.Join(dir, pinning.CAFile))
-	check(t, err)
+	testkit.Check(t, err)
 	return data
 }
 
@@ -67,7 +67,7 @@ c.verify_flags |= ssl.VERIFY_X509_STRICT
 c.wrap_socket(socket.create_connection(("127.0.0.1", int(sys.argv[2]))), server_hostname=sys.argv[3])`
 	ca, dir := newCA(t, pinning.CAOptions{})
 	_, err := pinning.RotateCA(dir, pinning.Stage, time.Now())
-	check(t, err)
+	testkit.Check(t, err)
 	roots := filepath.Join(dir, pinning.CAFile)
 	for _, host := range []string{"a.test", "::1", strings.Repeat("long.", 20) + "test"} {
 		leaf := leafFor(t, ca, host)
@@ -115,32 +115,32 @@ func TestEndOfTheCA(t *testing.T) {
 	wantError(t, err, "expired on "+day)
 	for _, step := range []pinning.RotationStep{pinning.Stage, pinning.Switch} {
 		_, err = pinning.RotateCA(dir, step, now)
-		check(t, err)
+		testkit.Check(t, err)
 	}
 	_, err = pinning.LoadCA(dir, o)
-	check(t, err)
+	testkit.Check(t, err)
 }
 
 func TestCAIsNeverReplacedUnasked(t *testing.T) {
 	ca, dir := newCA(t, pinning.CAOptions{})
 	keys := filepath.Join(dir, pinning.CAKeysFile)
-	check(t, os.Remove(filepath.Join(dir, pinning.CAFile)))
+	testkit.Check(t, os.Remove(filepath.Join(dir, pinning.CAFile)))
 	if err := pinning.CreateCA(dir); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("over the keys: %v", err)
 	}
-	check(t, ca.Reload())
+	testkit.Check(t, ca.Reload())
 	for text, cause := range map[string]string{`{"version":2}`: "upgrade", `{"version":1}`: "damaged", `{"vers`: "damaged"} {
-		check(t, os.WriteFile(keys, []byte(text), 0o600))
+		testkit.Check(t, os.WriteFile(keys, []byte(text), 0o600))
 		wantError(t, ca.Reload(), cause)
 	}
-	check(t, os.Remove(keys))
+	testkit.Check(t, os.Remove(keys))
 	if err := pinning.CreateCA(dir); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("over the certificate: %v", err)
 	}
 	if err := ca.Reload(); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("with no keys: %v", err)
 	}
-	check(t, handshake(t, ca, published(t, dir)))
+	testkit.Check(t, handshake(t, ca, published(t, dir)))
 }
 
 func TestRotationOverlaps(t *testing.T) {
@@ -153,30 +153,30 @@ func TestRotationOverlaps(t *testing.T) {
 	wantError(t, rotate(pinning.Switch), "stage one first")
 	wantError(t, rotate(pinning.Retire), "no previous CA")
 
-	check(t, rotate(pinning.Stage))
+	testkit.Check(t, rotate(pinning.Stage))
 	wantError(t, rotate(pinning.Stage), "already staged")
 	both := published(t, dir)
-	check(t, handshake(t, ca, old))
-	check(t, handshake(t, ca, both))
+	testkit.Check(t, handshake(t, ca, old))
+	testkit.Check(t, handshake(t, ca, both))
 
 	// A crash while staging can leave the old ca.pem, so no client has the new root.
-	check(t, os.WriteFile(filepath.Join(dir, pinning.CAFile), old, 0o600))
+	testkit.Check(t, os.WriteFile(filepath.Join(dir, pinning.CAFile), old, 0o600))
 	wantError(t, rotate(pinning.Switch), "out of date")
 
-	check(t, rotate(pinning.Switch))
-	check(t, handshake(t, ca, both))
+	testkit.Check(t, rotate(pinning.Switch))
+	testkit.Check(t, handshake(t, ca, both))
 	wantError(t, handshake(t, ca, old), "unknown authority")
 	if !bytes.Equal(published(t, dir), both) {
 		t.Error("the switch changed ca.pem")
 	}
 
-	check(t, rotate(pinning.Retire))
-	check(t, handshake(t, ca, published(t, dir)))
+	testkit.Check(t, rotate(pinning.Retire))
+	testkit.Check(t, handshake(t, ca, published(t, dir)))
 	if bytes.Contains(published(t, dir), old) || !bytes.Equal(published(t, dir), ca.PEM()) {
 		t.Error("ca.pem is stale")
 	}
 	info, err := os.Stat(filepath.Join(dir, pinning.CAKeysFile))
-	check(t, err)
+	testkit.Check(t, err)
 	if files, _ := os.ReadDir(dir); info.Mode().Perm() != 0o600 || len(files) != 2 {
 		t.Errorf("keys have mode %v among %v", info.Mode(), files)
 	}
@@ -189,7 +189,7 @@ func TestSuppliedIntermediate(t *testing.T) {
 		CertFile: testkit.TempFile(t, "chain.pem", slices.Concat([]byte("\uFEFF"), pki.RootPEM(), extra.RootPEM(), issuer.CertPEM())),
 		KeyFile:  testkit.TempFile(t, "key.pem", issuer.KeyPEM()),
 	})
-	check(t, handshake(t, ca, pki.RootPEM()))
+	testkit.Check(t, handshake(t, ca, pki.RootPEM()))
 	if got := published(t, dir); !bytes.Equal(got, slices.Concat(pki.RootPEM(), extra.RootPEM())) {
 		t.Errorf("ca.pem holds\n%s", got)
 	}
@@ -199,7 +199,7 @@ func TestSuppliedRSARoot(t *testing.T) {
 	o := pinning.CAOptions{CertFile: filepath.Join(t.TempDir(), "cert.pem"), KeyFile: filepath.Join(t.TempDir(), "key.pem")}
 	run(t, "openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "99", "-subj", "/CN=Corp", "-out", o.CertFile, "-keyout", o.KeyFile)
 	ca, dir := newCA(t, o)
-	check(t, handshake(t, ca, published(t, dir)))
+	testkit.Check(t, handshake(t, ca, published(t, dir)))
 	if w := ca.Warnings(); len(w) != 1 || !strings.Contains(w[0], "key usage") {
 		t.Errorf("warnings: %v", w)
 	}

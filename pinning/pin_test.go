@@ -20,13 +20,6 @@ import (
 	"github.com/waybill-proxy/waybill/pinning"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func wantError(t *testing.T, err error, cause string) {
 	t.Helper()
 	if err == nil || !strings.Contains(err.Error(), cause) {
@@ -72,7 +65,7 @@ func FuzzParsePin(f *testing.F) {
 func TestPinsFromPEM(t *testing.T) {
 	cert := stage.NewPKI().Issue("a.test")
 	request, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{}, cert.PrivateKey)
-	check(t, err)
+	testkit.Check(t, err)
 	for _, file := range [][]byte{
 		slices.Concat(cert.KeyPEM(), cert.CertPEM()),
 		append([]byte("\uFEFF"), bytes.ReplaceAll(cert.CertPEM(), []byte("\n"), []byte("\r\n"))...),
@@ -123,7 +116,7 @@ func TestPinAddsToVerification(t *testing.T) {
 			origin := testkit.Origin(t, stage.OriginConfig{Cert: cert})
 			_, err := get(origin, pinning.ClientConfig(tt.host, tt.roots.Pool(), tt.pins))
 			if tt.refusal == "" {
-				check(t, err)
+				testkit.Check(t, err)
 			} else {
 				wantError(t, err, tt.refusal)
 			}
