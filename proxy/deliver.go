@@ -71,8 +71,14 @@ func (x *exchange) pump(resp *http.Response, buffer []byte) (last []byte, err er
 	if !x.bodyComing(resp) && x.reply.write(nil) != nil {
 		return nil, errClientGone
 	}
-	for {
+	for left := resp.ContentLength; ; {
 		n, err := resp.Body.Read(buffer)
+		if left -= int64(n); left == 0 && n > 0 && err == nil {
+			// These bytes complete the answer for the client, so they are the last.
+			if _, err = io.Copy(io.Discard, resp.Body); err == nil {
+				err = io.EOF
+			}
+		}
 		if errors.Is(err, io.EOF) {
 			return buffer[:n], nil
 		}

@@ -89,12 +89,16 @@ func clientOf(hello *tls.ClientHelloInfo) *client {
 var errWrongName = errors.New("the SNI is not the host that was asked for")
 
 func (s *Server) interceptConfig() *tls.Config {
-	return &tls.Config{
+	var local *tls.Config
+	config := &tls.Config{
 		NextProtos: []string{upstream.HTTP2, upstream.HTTP1, "http/1.0"},
 		// Unlike GetCertificate, this runs for a resumed session too.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			c := clientOf(hello)
 			if hello.ServerName == "" || sameHost(hello.ServerName, c.site.Host) {
+				if c.credentials.address.IsLoopback() {
+					return local, nil
+				}
 				return nil, nil
 			}
 			x := c.begin(http.MethodConnect, nil, c.credentials)
@@ -107,6 +111,10 @@ func (s *Server) interceptConfig() *tls.Config {
 			return s.config.CA.Leaf(string(clientOf(hello).site.Host))
 		},
 	}
+	// A post-quantum key exchange guards against recording, and loopback never leaves the host.
+	local = config.Clone()
+	local.CurvePreferences = []tls.CurveID{tls.X25519, tls.CurveP256, tls.CurveP384, tls.CurveP521}
+	return config
 }
 
 func sameHost(name string, want policy.Host) bool {

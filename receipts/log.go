@@ -110,7 +110,7 @@ func (l *Log) Close() error {
 	if n := len(l.writer.held); n > 0 {
 		err = fmt.Errorf("%d records were never written: %w", n, l.Err())
 	}
-	err = errors.Join(err, l.store.close(), l.writer.journal.file.Close(), l.writer.turns.close(), l.lock.Close())
+	err = errors.Join(err, l.store.close(), l.writer.journal.file.Close(), l.writer.gatherer.Close(), l.lock.Close())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.signed)

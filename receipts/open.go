@@ -14,6 +14,8 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 // Create makes an empty log in dir, which should hold nothing else. It fails
@@ -101,7 +103,7 @@ func open(dir string, o Options, restoring bool) (_ *Log, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.writer.turns, err = newTurns(); err != nil {
+	if l.writer.gatherer, err = gather.New(); err != nil {
 		return nil, err
 	}
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"time"
+
+	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 // How much of the journal may be waiting for a segment when a record is added.
@@ -33,9 +35,7 @@ type writer struct {
 	runs    map[string]*runCount // by escaped run id
 	held    []*pending           // from AppendLater, refused by the disk
 
-	turns turns
-	// crowded means that the last group came from several requests.
-	crowded bool
+	gatherer *gather.Gatherer
 
 	frame   []byte
 	framed  []*pending
@@ -54,7 +54,7 @@ func (l *Log) write() {
 	defer close(w.done)
 	var group []*pending
 	for range w.signal {
-		l.gather()
+		w.gatherer.Gather(l.queued)
 		l.mu.Lock()
 		group = append(append(group[:0], w.held...), l.queue...)
 		clear(l.queue)
@@ -62,7 +62,6 @@ func (l *Log) write() {
 		closed := l.closed
 		l.mu.Unlock()
 
-		w.crowded = len(group) > 2 // one request has an intent and the last one's receipt
 		l.commit(group)
 		clear(group)
 		if closed {
@@ -70,6 +69,12 @@ func (l *Log) write() {
 		}
 		l.afterCommit()
 	}
+}
+
+func (l *Log) queued() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.queue)
 }
 
 // commit gives each of group a place in the journal, or an error.

@@ -3,12 +3,12 @@ package review
 import (
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/review/store"
+	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 const (
@@ -68,7 +68,8 @@ func (s *Service) submit(ctx context.Context, j *job) error {
 }
 
 // commitGroups is the one writer. It commits whatever is waiting as a group.
-func (s *Service) commitGroups() {
+func (s *Service) commitGroups(gatherer *gather.Gatherer) {
+	defer gatherer.Close()
 	var owed []rule
 	for {
 		var group []*job
@@ -78,7 +79,7 @@ func (s *Service) commitGroups() {
 		case <-s.closed:
 			return
 		}
-		runtime.Gosched() // requests that are ready to run get to share this commit
+		gatherer.Gather(func() int { return 1 + len(s.jobs) })
 		for len(s.jobs) > 0 && len(group) < maxGroup {
 			group = append(group, <-s.jobs)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 // Log is what the service needs of *receipts.Log.
@@ -107,10 +108,14 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
+	gatherer, err := gather.New()
+	if err != nil {
+		return nil, errors.Join(err, s.store.Close())
+	}
 	s.beating = c.Serving && s.store.Shared()
 	s.SetPendingLimit(DefaultPendingLimit)
 	s.init()
-	s.writer.Go(s.commitGroups)
+	s.writer.Go(func() { s.commitGroups(gatherer) })
 	s.writer.Go(s.tellListeners)
 	background, stop := context.WithCancel(context.Background())
 	s.stop = stop
