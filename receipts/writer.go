@@ -18,7 +18,7 @@ const (
 	roomForClosing = journalBytes - maxFrameBytes
 	roomForAll     = journalBytes
 	// flushBytes of journal start a flush without waiting for flushEvery.
-	flushBytes = journalBytes / 8
+	flushBytes = journalBytes / 4
 	flushEvery = 100 * time.Millisecond
 	// maxCachedRuns is how many runs' counts stay in memory once they are stored.
 	maxCachedRuns = 4096

@@ -46,7 +46,7 @@ const rollbackHelp = "accept bindings that changed without a higher binding_vers
 
 // heapFloor is memory that is never touched, and so never resident. Without it a
 // server's live heap is so small that the collector runs every few hundred requests.
-const heapFloor = 16 << 20
+const heapFloor = 8 << 20
 
 func (a *app) serve(ctx context.Context, options node.ServeOptions) error {
 	defer runtime.KeepAlive(make([]byte, heapFloor))
