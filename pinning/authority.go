@@ -51,11 +51,7 @@ func generate(now time.Time) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return string(encodeCertificate(certDER)) + string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})), nil
-}
-
-func encodeCertificate(der []byte) []byte {
-	return pem.EncodeToMemory(&pem.Block{Type: pemCertificate, Bytes: der})
+	return string(CertificatePEM(certDER)) + string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})), nil
 }
 
 // parseAuthority reads a key and certificates from PEM, in any order.
@@ -91,7 +87,7 @@ func parseAuthority(data []byte) (*authority, error) {
 	slices.SortStableFunc(a.others, func(x, y *x509.Certificate) int { return y.NotAfter.Compare(x.NotAfter) })
 	if !a.extend(func(cert *x509.Certificate) bool {
 		var pair tls.Certificate
-		pair, err = tls.X509KeyPair(encodeCertificate(cert.Raw), keyPEM)
+		pair, err = tls.X509KeyPair(CertificatePEM(cert.Raw), keyPEM)
 		a.key = pair.PrivateKey
 		return err == nil
 	}) {

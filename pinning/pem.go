@@ -21,3 +21,11 @@ func decodePEM(data []byte) ([]*pem.Block, error) {
 	}
 	return blocks, nil
 }
+
+// CertificatePEM returns certificates, given as DER, as the text of a PEM file.
+func CertificatePEM(certificates ...[]byte) (text []byte) {
+	for _, der := range certificates {
+		text = append(text, pem.EncodeToMemory(&pem.Block{Type: pemCertificate, Bytes: der})...)
+	}
+	return text
+}

@@ -179,7 +179,7 @@ func (set *authorities) bundle() []byte {
 	for _, a := range []*authority{set.previous, set.signing, set.next} {
 		if a != nil {
 			for _, cert := range slices.Insert(slices.Clone(a.others), 0, a.root()) {
-				bundle = append(bundle, encodeCertificate(cert.Raw)...)
+				bundle = append(bundle, CertificatePEM(cert.Raw)...)
 			}
 		}
 	}

@@ -125,13 +125,16 @@ func (f folder) remove(name string) error {
 }
 
 func (f folder) sync() error {
-	return f.disk(OpSyncFolder, f.dir, func() error {
-		dir, err := os.Open(f.dir)
-		if err != nil {
-			return err
-		}
-		return errors.Join(dir.Sync(), dir.Close())
-	})
+	return f.disk(OpSyncFolder, f.dir, func() error { return SyncFolder(f.dir) })
+}
+
+// SyncFolder makes the names in a folder durable.
+func SyncFolder(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // WithReserve calls write, a change to another store on the log's disk that must

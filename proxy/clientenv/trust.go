@@ -10,6 +10,7 @@ import (
 	"strconv"
 
 	"github.com/google/renameio/v2"
+	"github.com/waybill-proxy/waybill/pinning"
 	"software.sslmate.com/src/go-pkcs12"
 )
 
@@ -66,8 +67,8 @@ func WriteTrust(dir string, own []byte) error {
 		return err
 	}
 	return errors.Join(
-		renameio.WriteFile(filepath.Join(dir, BundleFile), encode(all), 0o644),
-		renameio.WriteFile(filepath.Join(dir, extraFile), encode(extra), 0o644),
+		renameio.WriteFile(filepath.Join(dir, BundleFile), pinning.CertificatePEM(all...), 0o644),
+		renameio.WriteFile(filepath.Join(dir, extraFile), pinning.CertificatePEM(extra...), 0o644),
 		renameio.WriteFile(filepath.Join(dir, JavaFile), store, 0o644),
 		renameio.WriteFile(filepath.Join(dir, wgetFile), wget, wgetMode))
 }
@@ -83,11 +84,4 @@ func certificates(texts ...[]byte) (found [][]byte) {
 		}
 	}
 	return found
-}
-
-func encode(certificates [][]byte) (text []byte) {
-	for _, der := range certificates {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
-	}
-	return text
 }

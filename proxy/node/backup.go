@@ -154,7 +154,7 @@ func (r *Restored) adopt(ctx context.Context, log *receipts.Log, from, to Paths,
 			err = os.Rename(from.In(name), to.In(name))
 		}
 	}
-	return errors.Join(err, syncFolders(to.KeptPolicies(), to.State))
+	return errors.Join(err, receipts.SyncFolder(to.KeptPolicies()), receipts.SyncFolder(to.State))
 }
 
 // recoverReviews readies the review store while it is still out of any server's reach.
@@ -193,17 +193,4 @@ func (r *Restored) recoverReviews(ctx context.Context, log *receipts.Log, from P
 func (p Paths) has(name string) bool {
 	_, err := os.Lstat(p.In(name))
 	return err == nil
-}
-
-func syncFolders(paths ...string) error {
-	for _, path := range paths {
-		folder, err := os.Open(path)
-		if err == nil {
-			err = errors.Join(folder.Sync(), folder.Close())
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

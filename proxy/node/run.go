@@ -3,8 +3,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"net"
 	"net/netip"
@@ -12,6 +10,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/waybill-proxy/waybill/pinning"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
@@ -143,7 +142,9 @@ func (n *Node) openRun(ctx context.Context, p *policy.Policy, caller policy.Call
 	}
 	trust := string(ca.PEM())
 	for _, roots := range p.Trust {
-		trust += string(pemOf(roots.Parsed))
+		for _, root := range roots.Parsed {
+			trust += string(pinning.CertificatePEM(root.Raw))
+		}
 	}
 	return OpenedRun{run.RunID, run.Principal, run.Tenant, token, run.ExpiresAt, trust, directHosts(p)}, nil
 }
@@ -177,11 +178,4 @@ func dialable(listen string) string {
 		host = "127.0.0.1"
 	}
 	return net.JoinHostPort(host, port)
-}
-
-func pemOf(certificates []*x509.Certificate) (text []byte) {
-	for _, c := range certificates {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
-	}
-	return text
 }

@@ -62,7 +62,7 @@ func (c cursor) save(path string) error {
 		err = renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 	}
 	if err == nil {
-		err = syncFolder(filepath.Dir(path))
+		err = receipts.SyncFolder(filepath.Dir(path))
 	}
 	if err != nil {
 		return fmt.Errorf("save the cursor: %w", err)

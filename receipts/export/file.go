@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // file appends events to a file as JSON Lines. It opens the file anew for each
@@ -54,7 +56,7 @@ func appendLines(path, start string, lines []byte) (err error) {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
 	case info.Size() == 0:
-		err = syncFolder(filepath.Dir(path))
+		err = receipts.SyncFolder(filepath.Dir(path))
 	default:
 		err = endLine(f, info.Size(), start)
 	}
@@ -88,12 +90,4 @@ func endLine(f *os.File, size int64, start string) error {
 	}
 	_, err := f.WriteString("\n")
 	return err
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
 }
