@@ -115,7 +115,7 @@ func New(config Config) (*Server, error) {
 }
 
 func newNetwork(p *policy.Policy, now func() time.Time) (*upstream.Network, error) {
-	names, err := resolver.New(resolver.Config{Servers: p.DNS.Servers, Static: p.DNS.Hosts, Roots: p.Roots, Now: now})
+	names, err := p.NewResolver(now)
 	return &upstream.Network{Resolver: names, Roots: p.Roots, Timeout: p.Limits.Connect}, err
 }
 

@@ -81,11 +81,7 @@ var RotateSigningKey = Define("receipts/rotate-key", func(_ context.Context, n *
 	if err != nil {
 		return nil, err
 	}
-	var keyFile string
-	if p.SigningKey != nil {
-		keyFile = p.SigningKey.Abs
-	}
-	err = n.Log.RotateKey(keyFile)
+	err = n.Log.RotateKey(p.SigningKeyFile())
 	return n.Log.Keys(), err
 })
 

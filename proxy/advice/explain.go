@@ -58,7 +58,7 @@ func (e *Explanation) checkAddresses(ctx context.Context, p *policy.Policy, b *p
 	ctx, cancel := context.WithTimeout(ctx, lookupTime)
 	defer cancel()
 	var answer resolver.Answer
-	r, err := resolver.New(resolver.Config{Servers: p.DNS.Servers, Static: p.DNS.Hosts, Roots: p.Roots})
+	r, err := p.NewResolver(time.Now)
 	if err == nil {
 		answer, err = r.Resolve(ctx, string(host), 0)
 	}

@@ -132,10 +132,3 @@ func exposed(p *policy.Policy) string {
 	}
 	return ""
 }
-
-func signingKey(p *policy.Policy) string {
-	if p.SigningKey == nil {
-		return ""
-	}
-	return p.SigningKey.Abs
-}

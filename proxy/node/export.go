@@ -62,7 +62,7 @@ func (n *Node) Exporter() (*export.Exporter, error) {
 func (n *Node) prepareSinks(e *export.Exporter, p *policy.Policy) (apply func(), err error) {
 	sinks := p.Sinks()
 	if len(sinks) > 0 {
-		names, err := n.newResolver(p)
+		names, err := p.NewResolver(n.Now)
 		if err != nil {
 			return nil, err
 		}

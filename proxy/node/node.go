@@ -96,7 +96,7 @@ func open(c Config, why purpose) (_ *Node, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if options.KeyFile = signingKey(p); isNew {
+		if options.KeyFile = p.SigningKeyFile(); isNew {
 			if err := n.create(p, options, why == forInit); err != nil {
 				return nil, err
 			}

@@ -11,7 +11,6 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
-	"github.com/waybill-proxy/waybill/resolver"
 )
 
 // A Preparer gets a service ready for the next policy, or refuses it. It
@@ -116,7 +115,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 		}
 	}
 	// The proxy can refuse only its resolver, and must not once the change is on record.
-	if _, err := n.newResolver(next); err != nil {
+	if _, err := next.NewResolver(n.Now); err != nil {
 		return Reloaded{}, err
 	}
 	if err := n.ca.Reload(); err != nil {
@@ -134,10 +133,6 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 		apply()
 	}
 	return Reloaded{next.Version, next.Digest, change.record, n.announce(next), voided, true}, nil
-}
-
-func (n *Node) newResolver(p *policy.Policy) (*resolver.Resolver, error) {
-	return resolver.New(resolver.Config{Servers: p.DNS.Servers, Static: p.DNS.Hosts, Roots: p.Roots, Now: n.Now})
 }
 
 // announce tells the review store and the operator of the policy in force, and returns its warnings.

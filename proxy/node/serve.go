@@ -237,7 +237,7 @@ func (n *Node) fixSettings() {
 		}
 		return fmt.Sprint(p.CA.LeafLifetime, p.CA.Certificate.Abs, p.CA.Key.Abs)
 	})
-	n.Fixed("signing_key", signingKey)
+	n.Fixed("signing_key", (*policy.Policy).SigningKeyFile)
 	n.Fixed("review.store", func(p *policy.Policy) string { return p.Review.Store })
 	n.Fixed("review.outage_seconds", func(p *policy.Policy) string { return p.Review.Outage.String() })
 }

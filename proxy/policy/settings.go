@@ -168,3 +168,16 @@ func BeyondLoopback(address string) bool {
 	addr, err := netip.ParseAddr(host)
 	return host != "localhost" && (err != nil || !addr.IsLoopback())
 }
+
+// NewResolver returns a resolver with the policy's DNS settings and trust, and an empty cache.
+func (p *Policy) NewResolver(now func() time.Time) (*resolver.Resolver, error) {
+	return resolver.New(resolver.Config{Servers: p.DNS.Servers, Static: p.DNS.Hosts, Roots: p.Roots, Now: now})
+}
+
+// SigningKeyFile is the path of signing_key, or "" if the log keeps a key of its own.
+func (p *Policy) SigningKeyFile() string {
+	if p.SigningKey == nil {
+		return ""
+	}
+	return p.SigningKey.Abs
+}
