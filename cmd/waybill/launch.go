@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waybill-proxy/waybill/proxy/confine"
 	"github.com/waybill-proxy/waybill/proxy/gateway"
 )
 
@@ -53,10 +53,7 @@ func supervise(cmd *exec.Cmd) (exitStatus, error) {
 	defer close(signals)
 	defer signal.Stop(signals)
 	if err := cmd.Start(); err != nil {
-		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
-			return 127, err
-		}
-		return 126, err
+		return exitStatus(confine.StartStatus(err)), err
 	}
 	go func() {
 		for sig := range signals {

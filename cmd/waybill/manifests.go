@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -39,7 +38,7 @@ func newManifestsList(a *app) *cobra.Command {
 				if m.Method.ImplementationDigest == manifest.Unattested {
 					attested = manifest.Unattested
 				}
-				return []string{m.ID, string(m.Status), m.Server.Name, m.Method.Name, string(m.Effects.Class), holder, attested, m.ExpiresAt.UTC().Format(time.RFC3339)}
+				return []string{m.ID, string(m.Status), m.Server.Name, m.Method.Name, string(m.Effects.Class), holder, attested, stamp(m.ExpiresAt)}
 			})
 			t.empty = "There are no manifests. An agent's first sight of a tool opens a review: see `waybill review list`."
 			return t.end(admin.ListManifests.Each(cmd.Context(), a.client, filter, t.add))
@@ -65,7 +64,7 @@ func newManifestsShow(a *app) *cobra.Command {
 				return err
 			}
 			return show(a, m, func() {
-				a.sayf("# %s; issued by %s at %s: %s", m.Status, m.Issued.Reviewer, m.Issued.At.UTC().Format(time.RFC3339), cmp.Or(m.Issued.Reason, "no reason was given"))
+				a.sayf("# %s; issued by %s at %s: %s", m.Status, m.Issued.Reviewer, stamp(m.Issued.At), cmp.Or(m.Issued.Reason, "no reason was given"))
 				a.sayf("%s", block(strings.TrimSuffix(string(text), "\n")))
 			})
 		},
@@ -93,7 +92,7 @@ func newManifestsImport(a *app) *cobra.Command {
 			}
 			for _, m := range imported {
 				err = errors.Join(err, show(a, m, func() {
-					a.sayf("Issued %s for %s on %s, until %s.", m.ID, m.Method.Name, m.Server.Name, m.ExpiresAt.UTC().Format(time.RFC3339))
+					a.sayf("Issued %s for %s on %s, until %s.", m.ID, m.Method.Name, m.Server.Name, stamp(m.ExpiresAt))
 					for _, warning := range m.Warnings {
 						a.notef("warning: %s covers no call as things stand: %s", m.ID, warning)
 					}

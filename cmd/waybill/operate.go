@@ -77,7 +77,7 @@ func (a *app) showStatus(s admin.ServerStatus) {
 		a.sayf("  note:    the policy file has changed; `waybill reload` applies it")
 	}
 	if s.Halt != nil {
-		a.sayf("  HALTED:  by %s at %s (%s); `waybill resume` lifts it", s.Halt.Reviewer, s.Halt.At.Format(time.RFC3339), cmp.Or(s.Halt.Reason, "no reason given"))
+		a.sayf("  HALTED:  by %s at %s (%s); `waybill resume` lifts it", s.Halt.Reviewer, stamp(s.Halt.At), cmp.Or(s.Halt.Reason, "no reason given"))
 	}
 	for _, f := range s.Health {
 		if f.Problem != "" {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,7 +27,7 @@ func newRunsList(a *app) *cobra.Command {
 		Short: "List the runs whose tokens are valid",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			t := newTable(a, []string{"RUN", "PRINCIPAL", "TENANT", "TASK", "OPENED", "EXPIRES"}, func(r admin.RunEntry) []string {
-				return []string{r.RunID, r.Principal, r.Tenant, r.TaskID, r.OpenedAt.Format(time.RFC3339), r.ExpiresAt.Format(time.RFC3339)}
+				return []string{r.RunID, r.Principal, r.Tenant, r.TaskID, stamp(r.OpenedAt), stamp(r.ExpiresAt)}
 			})
 			t.empty = "No run is open."
 			return t.end(admin.ListRuns.Each(cmd.Context(), a.client, admin.None{}, t.add))

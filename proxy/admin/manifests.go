@@ -112,7 +112,7 @@ var ImportManifests = Define("manifests/import", func(ctx context.Context, n *no
 	if err != nil {
 		return nil, err
 	}
-	issued, err := reviews.Import(ctx, review.Act{Reviewer: Actor(ctx), Reason: req.Reason}, written...)
+	issued, err := reviews.Import(ctx, act(ctx, req.Reason), written...)
 	if err != nil {
 		return nil, err
 	}

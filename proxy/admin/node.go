@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"time"
 
@@ -117,7 +116,7 @@ var Halted = Define("halted", func(ctx context.Context, n *node.Node, _ None) (b
 var Halt = Define("halt", func(ctx context.Context, n *node.Node, req HaltRequest) (HaltResult, error) {
 	const maxReason = 4096
 	if len(req.Reason) > maxReason {
-		return HaltResult{}, problem.Usage(fmt.Errorf("a reason takes at most %d bytes", maxReason))
+		return HaltResult{}, problem.Usagef("a reason takes at most %d bytes", maxReason)
 	}
 	reviews, err := n.Review(ctx)
 	if err != nil {
@@ -127,5 +126,5 @@ var Halt = Define("halt", func(ctx context.Context, n *node.Node, req HaltReques
 	if req.Halted {
 		set = reviews.Halt
 	}
-	return result, set(ctx, review.Act{Reviewer: Actor(ctx), Reason: req.Reason})
+	return result, set(ctx, act(ctx, req.Reason))
 })

@@ -50,7 +50,7 @@ func (n *Node) Exporter() (*export.Exporter, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := export.New(n.Log, n.Paths.In("export"), n.Logger)
+	e := export.New(n.Log, n.Paths.In(exportFolder), n.Logger)
 	apply, err := n.prepareSinks(e, p)
 	if err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -55,9 +54,6 @@ func (l *Lease) Release() {
 	_ = os.Remove(l.file.Name()) // It has another name once claimed.
 	_ = l.file.Close()
 }
-
-// leases orders the opening of runs against an on-demand server's decision to stop.
-type leases struct{ sync.Mutex }
 
 func (n *Node) watchLeases() error {
 	if err := os.MkdirAll(n.Paths.In(leaseFolder), 0o700); err != nil {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/waybill-proxy/waybill/pinning"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 )
 
@@ -54,13 +55,13 @@ func (p Paths) Socket() string { return p.In("admin.sock") }
 func (p Paths) Log() string { return p.In("log") }
 
 // CACertificate is the certificate that clients trust.
-func (p Paths) CACertificate() string { return p.In("ca.pem") }
+func (p Paths) CACertificate() string { return p.In(pinning.CAFile) }
 
 // Review is the embedded review store.
-func (p Paths) Review() string { return p.In("review.db") }
+func (p Paths) Review() string { return p.In(reviewFile) }
 
 // KeptPolicies is the folder of all the policies that have been in force.
-func (p Paths) KeptPolicies() string { return p.In("policies") }
+func (p Paths) KeptPolicies() string { return p.In(policiesFolder) }
 
 // KeptPolicy is the copy of a policy that came into force, by its digest.
 func (p Paths) KeptPolicy(digest string) string {

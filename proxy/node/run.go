@@ -63,9 +63,8 @@ type LocalRun struct {
 	// Stopping is set, and nothing else, if the server is on its way out.
 	Stopping bool `json:"stopping,omitzero"`
 	// Proxy is the proxy's host and port.
-	Proxy       string   `json:"proxy"`
-	PolicyFile  string   `json:"policy_file"`
-	SecretFiles []string `json:"secret_files"`
+	Proxy      string `json:"proxy"`
+	PolicyFile string `json:"policy_file"`
 	// Notes are for the person who opens the run.
 	Notes []string `json:"notes"`
 }
@@ -76,7 +75,7 @@ func (n *Node) OpenLocalRun(ctx context.Context, req LocalRunRequest) (LocalRun,
 	if err != nil {
 		return LocalRun{}, err
 	}
-	run := LocalRun{Proxy: dialable(p.Listen), PolicyFile: n.Paths.Policy, SecretFiles: p.SecretFiles}
+	run := LocalRun{Proxy: dialable(p.Listen), PolicyFile: n.Paths.Policy}
 	if n.Serving() {
 		n.leases.Lock()
 		defer n.leases.Unlock()

@@ -48,7 +48,8 @@ type server struct {
 	inherited  []*os.File
 	provided   sync.Map
 	ready      atomic.Bool
-	leases     leases
+	// leases orders the opening of runs against an on-demand server's decision to stop.
+	leases sync.Mutex
 	// refusals logs what strangers cause, at a bounded rate.
 	refusals zerolog.Logger
 
