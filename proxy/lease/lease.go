@@ -88,7 +88,7 @@ type Client struct {
 func (c *Client) Commit(ctx context.Context, job Job, commit func(context.Context, Grant) error) error {
 	asked := time.Now()
 	var grant Grant
-	if err := c.post(ctx, AcquirePath, job, &grant); err != nil {
+	if err := post(ctx, c, AcquirePath, job, &grant); err != nil {
 		return err
 	}
 	leased, cancel := context.WithDeadline(ctx, asked.Add(time.Duration(grant.ValidForMS)*time.Millisecond))
@@ -100,14 +100,14 @@ func (c *Client) Commit(ctx context.Context, job Job, commit func(context.Contex
 	if err != nil && !errors.Is(err, ErrNotCommitted) {
 		return err
 	}
-	unreported := c.post(ctx, ReportPath, Report{job.Reference, new(err == nil)}, &struct{}{})
+	unreported := post(ctx, c, ReportPath, Report{job.Reference, new(err == nil)}, &struct{}{})
 	if err == nil && unreported != nil {
 		return errors.Join(ErrNotReported, errors.New(unreported.Error()))
 	}
 	return errors.Join(err, unreported)
 }
 
-func (c *Client) post(ctx context.Context, path string, request, answer any) error {
+func post[Request Job | Report, Answer Grant | struct{}](ctx context.Context, c *Client, path string, request Request, answer *Answer) error {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return err
