@@ -28,9 +28,6 @@ edit is written, with the file's comments and layout kept, and put in force.
 Without a terminal it is only shown, unless you pass --yes.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if choices.Renewal < time.Second {
-				return problem.Usagef("--for takes a duration of 1s or more")
-			}
 			p, err := a.lastPolicy()
 			if err != nil {
 				return err
@@ -62,7 +59,7 @@ Without a terminal it is only shown, unless you pass --yes.`,
 	flags.Func("path", "the path `PREFIX` to allow, for a denied path or redirect", func(text string) error { return choices.Path.UnmarshalText([]byte(text)) })
 	flags.Func("scheme", "the `SCHEME` of a new binding: https, http or tcp (default: the receipt's)", func(text string) error { return choices.Scheme.UnmarshalText([]byte(text)) })
 	choices.Renewal = advice.DefaultRenewal
-	spanFlag(cmd, &choices.Renewal, fmt.Sprintf("how long to renew an expired binding for, as a `TIME` such as 12h (default %dd)", advice.DefaultRenewal/(24*time.Hour)))
+	lifetimeFlag(cmd, &choices.Renewal, fmt.Sprintf("how long to renew an expired binding for, as a `TIME` such as 12h (default %dd)", advice.DefaultRenewal/(24*time.Hour)))
 	return cmd
 }
 

@@ -55,10 +55,7 @@ func (a *app) openUnleased(cmd *cobra.Command, flags *runFlags) (run *openRun, e
 	if flags.remote.server != "" {
 		return a.openRemote(cmd.Context(), flags, false)
 	}
-	req, err := flags.asRequest(0)
-	if err != nil {
-		return nil, err
-	}
+	req := flags.asRequest(0)
 	err = a.client.Config.AwaitTurn(cmd.Context(), func() error {
 		run, err = a.openLocal(cmd.Context(), a.client, node.LocalRunRequest{RunRequest: req})
 		return err

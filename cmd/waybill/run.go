@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -32,7 +33,7 @@ func (f *runFlags) addIdentity(cmd *cobra.Command) {
 	flags.StringVar(&f.request.TaskID, "task", "", "the `TASK` in receipts")
 	flags.StringVar(&f.request.Principal, "principal", "", "the `NAME` of who is calling, from the policy's clients")
 	flags.StringVar(&f.request.Tenant, "tenant", "", "the `NAME` of that principal's tenant")
-	spanFlag(cmd, &f.lifetime, "the longest `TIME` that the run's token lasts (default 24h; 30d for a command on this host)")
+	lifetimeFlag(cmd, &f.lifetime, "the longest `TIME` that the run's token lasts (default 24h; 30d for a command on this host)")
 }
 
 // add adds the flags of a command that runs another. Flags after its name are that command's own.
@@ -43,17 +44,10 @@ func (f *runFlags) add(cmd *cobra.Command) {
 }
 
 // asRequest completes the request. A lifetime of zero leaves the choice to the node.
-func (f *runFlags) asRequest(defaultLifetime time.Duration) (node.RunRequest, error) {
+func (f *runFlags) asRequest(defaultLifetime time.Duration) node.RunRequest {
 	req := f.request
-	switch {
-	case f.lifetime == 0:
-		req.LifetimeSeconds = int64(defaultLifetime / time.Second)
-	case f.lifetime < time.Second:
-		return req, problem.Usagef("--for takes a duration of 1s or more")
-	default:
-		req.LifetimeSeconds = int64(f.lifetime / time.Second)
-	}
-	return req, nil
+	req.LifetimeSeconds = int64(cmp.Or(f.lifetime, defaultLifetime) / time.Second)
+	return req
 }
 
 func newRun(a *app) *cobra.Command {

@@ -42,10 +42,7 @@ func (a *app) openLocal(ctx context.Context, client *admin.Client, req node.Loca
 // openLeased opens a run that ends with this process at the latest, and starts
 // a server for it if none runs.
 func (a *app) openLeased(ctx context.Context, flags *runFlags) (run *openRun, err error) {
-	req, err := flags.asRequest(node.MaxRunLifetime)
-	if err != nil {
-		return nil, err
-	}
+	req := flags.asRequest(node.MaxRunLifetime)
 	lease, err := node.NewLease(a.paths)
 	if errors.Is(err, os.ErrPermission) {
 		err = problem.Hint(err, "to use a server that another user runs, open the run with --server")

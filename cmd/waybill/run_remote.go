@@ -48,10 +48,7 @@ func (f *remoteFlags) add(cmd *cobra.Command) {
 // openRemote opens a run on another host. If kept, it ends soon after this process does.
 func (a *app) openRemote(ctx context.Context, flags *runFlags, kept bool) (*openRun, error) {
 	f := flags.remote
-	req, err := flags.asRequest(0)
-	if err != nil {
-		return nil, err
-	}
+	req := flags.asRequest(0)
 	server, err := proxyURL("--server", f.server)
 	if err != nil {
 		return nil, err
