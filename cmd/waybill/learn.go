@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/proxy/advice"
+	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -78,13 +79,13 @@ With --from-log, print the bindings for what learning clients have already done.
 					err = a.offer(ctx, edit, yes)
 				}
 				if err != nil {
-					return problem.Hint(err, "`waybill learn --from-log%s --write` offers these bindings again, and --yes agrees in advance", runFlag(past.Run))
+					return problem.Hint(err, "`waybill learn --from-log%s --write` offers these bindings again, and --yes agrees in advance", selection(past, who))
 				}
 			default:
 				if err := a.showDrafts(drafts); err != nil {
 					return err
 				}
-				a.notef("waybill: review these, then add them with `waybill learn --from-log%s --write`", runFlag(past.Run))
+				a.notef("waybill: review these, then add them with `waybill learn --from-log%s --write`", selection(past, who))
 			}
 			return ended
 		},
@@ -100,11 +101,16 @@ With --from-log, print the bindings for what learning clients have already done.
 
 func matches(wanted, value string) bool { return wanted == "" || wanted == value }
 
-func runFlag(id string) string {
-	if id == "" {
-		return ""
+// selection spells the flags with which --from-log reads the same receipts again.
+func selection(past receipts.Query, who node.RunRequest) (flags string) {
+	for _, flag := range [][2]string{
+		{"run-id", past.Run}, {"task", who.TaskID}, {"principal", who.Principal}, {"tenant", who.Tenant}, {"since", stamp(past.Since)},
+	} {
+		if name, value := flag[0], flag[1]; value != "" {
+			flags += " --" + name + " " + shellWord(value)
+		}
 	}
-	return " --run-id " + id
+	return flags
 }
 
 // runAside is runCommand that keeps a file or a pipe on standard output for
