@@ -32,7 +32,7 @@ func (f *confineFlags) add(cmd *cobra.Command) {
 	flags.BoolVar(&f.unconfined, "unconfined", false, "only ask the command to use the proxy; it can then ignore it, and read Waybill's keys")
 	flags.StringSliceVar(&f.publish, "publish", nil, "let the host's loopback reach the command's `PORT`, or HOST_PORT:PORT")
 	flags.StringSliceVar(&f.hostPorts, "host-port", nil, "let the command's loopback reach the host's `PORT`, or PORT:HOST_PORT, with no receipts")
-	flags.StringArrayVar(&f.writable, "writable", nil, "leave `PATH` writable: a folder outside the working one, or a start-up file")
+	flags.StringArrayVar(&f.writable, "writable", nil, "leave `PATH` writable: a start-up file, the folder of the policy or a secret or, for root, any folder")
 }
 
 // confined starts a command whose only way out is the proxy.

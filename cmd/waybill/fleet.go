@@ -84,7 +84,7 @@ func newFleetExport(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export --run ID | --id ID | --last N",
 		Short: "Export this node's records with those that the others shared",
-		Long:  "Each line is one record that verifies alone, under the keys from `waybill fleet keys`.",
+		Long:  "Export this node's records with those that the others shared.\nEach line is one record that verifies alone, under the keys from `waybill fleet keys`.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if q.Limit < 0 || q == (admin.FleetQuery{}) {
 				return problem.Usagef("choose records with --run, --id or --last")
@@ -95,9 +95,9 @@ func newFleetExport(a *app) *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().StringVar(&q.Run, "run", "", "this run's records")
-	cmd.Flags().StringVar((*string)(&q.ID), "id", "", "the record with this id")
-	cmd.Flags().IntVar(&q.Limit, "last", 0, "only this many of the newest")
+	cmd.Flags().StringVar(&q.Run, "run", "", "the records of the run with this `ID`")
+	cmd.Flags().StringVar((*string)(&q.ID), "id", "", "the record with this `ID`")
+	cmd.Flags().IntVar(&q.Limit, "last", 0, "only the newest `N`")
 	return cmd
 }
 
@@ -123,7 +123,8 @@ func newFleetMove(a *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "move",
 		Short: "Move the embedded store into the database that review.store names",
-		Long: `Stop the server and set review.store first. Everything moves in one transaction,
+		Long: `Move the embedded store into the database that review.store names.
+Stop the server and set review.store first. Everything moves in one transaction,
 and the embedded store is marked so that it cannot be used again.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			moved, err := admin.MoveStore.Call(cmd.Context(), a.client, admin.None{})

@@ -18,9 +18,9 @@ func init() {
 }
 
 func scopeFlags(cmd *cobra.Command, scope *review.Scope) *cobra.Command {
-	cmd.Flags().StringVar(&scope.Server, "server", "", "of this server")
-	cmd.Flags().StringVar(&scope.Principal, "principal", "", "of this principal")
-	cmd.Flags().StringVar(&scope.Tenant, "tenant", "", "of this tenant")
+	cmd.Flags().StringVar(&scope.Server, "server", "", "of the server with this `NAME`")
+	cmd.Flags().StringVar(&scope.Principal, "principal", "", "of the principal with this `NAME`")
+	cmd.Flags().StringVar(&scope.Tenant, "tenant", "", "of the tenant with this `NAME`")
 	return cmd
 }
 
@@ -41,8 +41,8 @@ func newOperationsList(a *app) *cobra.Command {
 		},
 	}
 	// Not --state, which names the state folder.
-	cmd.Flags().StringVar((*string)(&filter.State), "status", "", fmt.Sprintf("in this state: one of %v", review.States))
-	cmd.Flags().StringVar(&filter.RunID, "run", "", "last attempted by this run")
+	cmd.Flags().StringVar((*string)(&filter.State), "status", "", fmt.Sprintf("in this `STATE`: one of %v", review.States))
+	cmd.Flags().StringVar(&filter.RunID, "run", "", "last attempted by the run with this `ID`")
 	return scopeFlags(cmd, &filter.Scope)
 }
 
@@ -91,7 +91,8 @@ func newOperationsResolve(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "resolve ID --executed|--not-executed",
 		Short: "Record whether an operation in doubt was executed",
-		Long: `An operation that was not executed may be sent again, under the authority that
+		Long: `Record whether an operation in doubt was executed.
+An operation that was not executed may be sent again, under the authority that
 holds then. For a batch, the answer is about the chunk that was in flight.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

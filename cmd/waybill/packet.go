@@ -33,6 +33,6 @@ The JSON form holds the signed records, and "waybill receipts verify" checks it.
 			})
 		},
 	}
-	cmd.Flags().StringVar((*string)(&req.Format), "format", string(packet.Markdown), "markdown, html or json")
+	cmd.Flags().StringVar((*string)(&req.Format), "format", string(packet.Markdown), "the `FORMAT`: markdown, html or json")
 	return cmd
 }

@@ -35,7 +35,7 @@ func oneOf[T ~string](flag string, value T, known []T) error {
 }
 
 func reasonFlag(cmd *cobra.Command, reason *string) {
-	cmd.Flags().StringVar(reason, "reason", "", "why; it goes in the log with your name")
+	cmd.Flags().StringVar(reason, "reason", "", "why, as `TEXT`; it goes in the log with your name")
 }
 
 func newReviewList(a *app) *cobra.Command {
@@ -55,9 +55,9 @@ func newReviewList(a *app) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&filter.All, "all", false, "also list those that were decided or have expired")
-	cmd.Flags().StringVar((*string)(&filter.Kind), "kind", "", "only this kind: contract, renewal, call or binding")
-	cmd.Flags().StringVar(&filter.Server, "server", "", "only this server's")
-	cmd.Flags().StringVar(&filter.RunID, "run", "", "only those that this run opened")
+	cmd.Flags().StringVar((*string)(&filter.Kind), "kind", "", "only this `KIND`: contract, renewal, call or binding")
+	cmd.Flags().StringVar(&filter.Server, "server", "", "only those of the server with this `NAME`")
+	cmd.Flags().StringVar(&filter.RunID, "run", "", "only those that the run with this `ID` opened")
 	return cmd
 }
 
@@ -122,14 +122,14 @@ the effect class that the review shows. Approving a call allows it once, within
 	}
 	reasonFlag(cmd, &o.Reason)
 	f := cmd.Flags()
-	f.StringVar(&o.server, "server", "", "show and approve all pending contracts of this server")
+	f.StringVar(&o.server, "server", "", "show and approve all pending contracts of the server with this `NAME`")
 	f.BoolVar(&o.renewals, "renewals", false, "with --server, take its renewals too")
 	f.BoolVar(&o.yes, "yes", false, "with --server, do not ask at a terminal")
-	f.StringVar(&o.lifetime, "for", "", "how long it lasts, such as 10m, 12h or 7d")
+	f.StringVar(&o.lifetime, "for", "", "how long it lasts, as a `TIME` such as 10m, 12h or 7d")
 	f.BoolVar(&o.ThisRun, "this-run", false, "issue the manifest for the review's run and task alone")
-	f.StringVar((*string)(&o.EffectClass), "effect-class", "", fmt.Sprintf("the manifest's effect class: one of %v", review.EffectClasses))
-	f.StringArrayVar(&o.allow, "allow", nil, "FIELD=VALUE that the manifest holds calls to; VALUE is JSON, or else text")
-	f.StringArrayVar(&o.Forbidden, "forbid", nil, "an argument that the manifest forbids")
+	f.StringVar((*string)(&o.EffectClass), "effect-class", "", fmt.Sprintf("the manifest's effect `CLASS`: one of %v", review.EffectClasses))
+	f.StringArrayVar(&o.allow, "allow", nil, "`FIELD=VALUE` that the manifest holds calls to; VALUE is JSON, or else text")
+	f.StringArrayVar(&o.Forbidden, "forbid", nil, "a `FIELD` of the arguments that the manifest forbids")
 	return cmd
 }
 
@@ -209,7 +209,7 @@ func newReviewReject(a *app) *cobra.Command {
 		},
 	}
 	reasonFlag(cmd, &rejection.Reason)
-	cmd.Flags().StringVar(&rejection.Alternative, "use", "", "a safer tool, which the agent is told to use instead")
+	cmd.Flags().StringVar(&rejection.Alternative, "use", "", "a safer `TOOL`, which the agent is told to use instead")
 	return cmd
 }
 

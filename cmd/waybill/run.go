@@ -55,10 +55,10 @@ func newRun(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- COMMAND [ARG…]",
 		Short: "Run a command behind the proxy",
-		Long: `Run a command behind the running server, or behind one that lasts as long as any
-run. The run's token ends with the command. Waybill's own words, among them a
-summary of what was allowed and denied, go to standard error, and it exits as
-the command did.`,
+		Long: `Run a command confined, so that the proxy is its only way out. It uses the running
+server, or starts one that lasts as long as any run. The run's token ends with the
+command. Waybill's own words, among them a summary of what was allowed and denied,
+go to standard error, and it exits as the command did.`,
 		Example: "  waybill run --task fix-login -- claude\n  waybill run -- curl https://docs.example/",
 		Args:    needsCommand,
 		RunE: func(cmd *cobra.Command, args []string) error {
