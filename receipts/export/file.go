@@ -66,8 +66,15 @@ func appendLines(path, start string, lines []byte) (err error) {
 	if err == nil {
 		err = f.Sync()
 	}
+	if len(lines) >= backlogBytes {
+		uncache(f)
+	}
 	return err
 }
+
+// backlogBytes is a batch so large that the sink is catching up. Kept in the page
+// cache, its gigabytes would crowd out the log, and getting pages would halve its speed.
+const backlogBytes = 1 << 20
 
 // maxLineBytes is more than the largest event.
 const maxLineBytes = 8 << 20

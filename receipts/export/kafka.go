@@ -37,6 +37,7 @@ func (s *kafka) connect(ctx context.Context) (err error) {
 			return func(_ *kgo.Record, partitions int) int { return hash % partitions }
 		})),
 		kgo.AllowIdempotentProduceCancellation(),
+		kgo.ProducerLinger(0), // a batch is whole when it is handed over
 		kgo.DisableClientMetrics(),
 	}
 	if c.User != "" {
