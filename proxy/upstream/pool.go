@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"net"
@@ -38,6 +39,7 @@ type poolKey struct {
 }
 
 type group struct {
+	key poolKey
 	// offerOne offers HTTP/1.1 alone, and offerBoth HTTP/2 as well.
 	offerOne, offerBoth *tls.Config
 	// unsure is set for a server that did not choose HTTP/1.1 when offered it alone.
@@ -127,7 +129,7 @@ func (p *Pool) take(n *Network, want Want, allowed []netip.Addr) (*group, *Conn)
 }
 
 func (p *Pool) addGroup(n *Network, key poolKey, d Destination) *group {
-	g := &group{}
+	g := &group{key: key}
 	if d.Origin.Scheme == policy.HTTPS {
 		g.offerOne = n.tlsConfig(d)
 		g.offerBoth = g.offerOne.Clone()
@@ -188,6 +190,9 @@ func (p *Pool) connect(ctx context.Context, n *Network, g *group, want Want, all
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	// A reload may have dropped the group meanwhile, and no sweep would find it.
+	g = cmp.Or(p.groups[g.key], g)
+	p.groups[g.key] = g
 	g.shared = append(g.shared, c)
 	g.usedAt = want.Now
 	return c.lease(want.Now), nil
