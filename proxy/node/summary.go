@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -66,7 +67,7 @@ func (n *Node) Summarize(ctx context.Context, runID string, only *policy.Caller)
 func (s *Summary) add(r *receipts.Record, places map[Group]int) {
 	key, total := Group{Result: Allowed, Origin: r.RequestedOrigin, Tool: r.Tool}, &s.Allowed
 	switch {
-	case r.Decision != receipts.DispatchAllowed:
+	case r.Decision != receipts.DispatchAllowed && r.Reason != denial.ClientLeft.Reason:
 		key.Result, key.Reason, key.ProposedHost, total = Denied, r.Reason, r.ProposedHost, &s.Denied
 	case r.Outcome != receipts.Completed:
 		key.Result, key.Reason, total = Failed, r.Reason, &s.Failed
