@@ -126,6 +126,8 @@ func (b *requestBody) fill(grow func(n int64) error) error {
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return denial.RequestTooSlow.Hintf("the message took over %s to arrive, which is limits.message_seconds", limits.Message)
+		case errors.Is(err, io.ErrUnexpectedEOF) || err != nil && x.clientGone():
+			return denial.ClientLeft.Hintf("the client left before its request's body ended")
 		case err != nil:
 			return denial.MalformedRequest.Hintf("the request's body broke off, or is badly framed")
 		}

@@ -36,13 +36,16 @@ func (x *exchange) deliver(resp *http.Response) {
 	}
 	if !x.uploading(resp) {
 		x.conclude(nil)
+	} else {
+		// HTTP/2 would hold the end back until the upload is over.
+		last, err = nil, x.reply.write(last)
 	}
-	if x.reply.end(last, resp.Trailer) != nil {
+	if err != nil || x.reply.end(last, resp.Trailer) != nil {
 		x.reply.abort()
 	}
 	if !x.concluded {
 		<-x.conn.Uploaded()
-		x.conclude(nil)
+		x.conclude(x.cutShort())
 	}
 }
 

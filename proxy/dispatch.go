@@ -73,6 +73,11 @@ func (x *exchange) address() *denial.Error {
 	if req.Method == http.MethodConnect || req.URL.User != nil {
 		return denial.MalformedRequest.Hintf("a request here cannot be a CONNECT, nor hold a user name in its URL")
 	}
+	// net/http checks neither in HTTP/2, and both may go into an HTTP/1.1 request line.
+	if req.ProtoMajor == 2 && (!httpguts.ValidHeaderFieldName(req.Method) || strings.Contains(req.RequestURI, " ")) {
+		x.Record.Method = ""
+		return denial.MalformedRequest.Hintf("the method must be a token, and a space in the target must be written as %%20")
+	}
 	field := req.Host
 	if sent := req.Header["Host"]; len(sent) > 0 {
 		field = sent[0]

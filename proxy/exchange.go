@@ -154,7 +154,8 @@ func (x *exchange) mute() {
 
 // carry counts n bytes that are about to pass, within the client's quota.
 func (x *exchange) carry(count *atomic.Int64, n int) error {
-	if err := x.client.quota.carry(x.ctx, n, &x.Policy.Limits); err != nil {
+	// The client's streams share one allowance, so all go by the policy in force.
+	if err := x.client.quota.carry(x.ctx, n, &x.server.Policy().Limits); err != nil {
 		return err
 	}
 	x.stirred.Store(true)
@@ -178,6 +179,15 @@ func (x *exchange) cause(err error) *denial.Error {
 	}
 	own := *denial.From(err) // errors may be shared, and receipts are not
 	return &own
+}
+
+// cutShort returns what cut a stream that its client was free to end: a tunnel,
+// or an upload that has had its answer.
+func (x *exchange) cutShort() *denial.Error {
+	if refusal := x.cause(nil); refusal != nil && refusal.Cause != denial.ClientDisconnected {
+		return refusal
+	}
+	return nil
 }
 
 var errReleased = denial.ClientLeft.Hintf("the exchange has ended")

@@ -32,6 +32,10 @@ func (x *exchange) explain() {
 	if x.Binding == nil || x.Caller == nil {
 		return
 	}
+	// It is refused already, and the watcher would only cut the reading of its body.
+	x.mu.Lock()
+	x.grant = nil
+	x.mu.Unlock()
 	for _, plugin := range x.server.config.Plugins {
 		if explainer, ok := plugin.(chain.Explainer); ok {
 			explainer.Explain(x.ctx, &x.Exchange)

@@ -13,6 +13,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/proxy/wire"
 )
 
 // gateRedirect lets a redirect reach the client only if the binding lists its
@@ -55,7 +56,7 @@ func (x *exchange) locate(locations []string) (to policy.Origin, target string, 
 	if beforeQuery, _, _ := strings.Cut(locations[0], "?"); len(locations) > 1 || strings.ContainsAny(beforeQuery, "\\\t") {
 		return to, "", false
 	}
-	base, err := url.Parse(x.Origin.String() + x.Request.RequestURI)
+	base, err := url.Parse(x.Origin.String() + wire.EscapeStray(x.Request.RequestURI))
 	if err != nil {
 		return to, "", false
 	}
@@ -112,11 +113,12 @@ func (x *exchange) redirectDenial(cause denial.Cause, format string, args ...any
 
 // hopKey names one caller's request for one URL, however it is escaped.
 func (x *exchange) hopKey(origin policy.Origin, target string) [sha256.Size]byte {
-	if plain, err := url.PathUnescape(target); err == nil {
-		target = plain
+	plain, err := url.PathUnescape(target)
+	if err != nil {
+		plain, _ = url.PathUnescape(wire.EscapeStray(target))
 	}
 	c := x.Caller
-	return sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s%s", c.Principal, c.Tenant, c.RunID, origin, target))
+	return sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s%s", c.Principal, c.Tenant, c.RunID, origin, plain))
 }
 
 // resumeRedirect counts a request that follows a redirect as a hop, and takes

@@ -76,8 +76,8 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 		return resp, x.checkSwitch(resp)
 	}
 	wire.StripHopByHop(resp.Header)
-	if !bodyAllowed(resp.StatusCode) {
-		resp.Body = http.NoBody // over HTTP/2, a 304's Content-Length would read as a body cut short
+	if !bodyAllowed(resp.StatusCode) || x.Request.Method == http.MethodHead {
+		resp.Body = http.NoBody // over HTTP/2, its Content-Length would be taken for a body to come
 	} else if resp.Body != http.NoBody {
 		resp.Body = &download{x, resp.Body}
 	}

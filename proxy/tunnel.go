@@ -43,7 +43,11 @@ func (x *exchange) prepareTunnel(far net.Conn, accept func() error) (near net.Co
 		return nil, denial.ClientLeft.Hintf("the client left before the tunnel was open")
 	}
 	c := x.client
-	if near = c.rest(); x.Binding.Scheme == policy.HTTPS {
+	near = c.rest()
+	if err := x.attach(nil, near, far); err != nil {
+		return nil, err
+	}
+	if x.Binding.Scheme == policy.HTTPS {
 		c.allow(x.Policy.Limits.RequestHead)
 		var name string
 		if name, near, err = wire.ServerName(near); err != nil {
@@ -52,9 +56,6 @@ func (x *exchange) prepareTunnel(far net.Conn, accept func() error) (near net.Co
 		if _, literal := x.Origin.Host.Addr(); !sameHost(name, x.Origin.Host) && (name != "" || !literal) {
 			return nil, x.hostMismatch("SNI", name)
 		}
-	}
-	if err := x.attach(nil, near, far); err != nil {
-		return nil, err
 	}
 	if refusal := x.stillAllowed(x.grant, true); refusal != nil {
 		return nil, refusal
@@ -99,12 +100,7 @@ func (x *exchange) splice(near, far net.Conn) {
 }
 
 func (x *exchange) endSplice(far net.Conn) {
-	refusal := x.cause(nil)
-	// A tunnel has no message that the client's leaving could cut short.
-	if refusal != nil && refusal.Cause == denial.ClientDisconnected {
-		refusal = nil
-	}
-	x.conclude(refusal)
+	x.conclude(x.cutShort())
 	x.release()
 	_ = far.Close()
 	x.client.close()

@@ -155,7 +155,7 @@ func (s *Server) recheckAll() (cut []*exchange) {
 			continue // it has yet to be judged, and is rechecked before it sends
 		}
 		if refusal := x.stillAllowed(g, connected); refusal != nil {
-			if wire.SocketOf(x.client.socket).HungUp() {
+			if refusal.Cause == denial.ClientNotAllowed && wire.SocketOf(x.client.socket).HungUp() {
 				refusal = x.departure() // a run's streams outlive its command by a moment
 			}
 			x.cut(refusal)

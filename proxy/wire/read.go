@@ -14,6 +14,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -116,8 +117,6 @@ func (r *Reader) endHead(parseErr error) ([]byte, error) {
 		return head, nil
 	case r.tap.err != nil:
 		return nil, r.tap.err
-	case errors.As(parseErr, new(url.EscapeError)):
-		return nil, SyntaxError("its target has a % that is not a valid escape; in a path, write a plain % as %25")
 	}
 	return nil, SyntaxError("its first line, a header or its framing is not valid HTTP/1.1")
 }
@@ -130,6 +129,9 @@ func (r *Reader) Request(limit int64) (*http.Request, error) {
 	}
 	r.beginHead(limit)
 	req, err := http.ReadRequest(r.Reader)
+	if _, stray := errors.AsType[url.EscapeError](err); stray {
+		req, err = r.retryEscaped()
+	}
 	head, err := r.endHead(err)
 	if err != nil {
 		return nil, err
@@ -147,6 +149,33 @@ func (r *Reader) Request(limit int64) (*http.Request, error) {
 		req.Header["Host"] = host
 	}
 	return req, restore(req.Header, head)
+}
+
+// retryEscaped parses a request of which net/http has read the first line, and
+// refused it for a stray percent sign. RequestURI is the target as it was sent.
+func (r *Reader) retryEscaped() (*http.Request, error) {
+	method, rest, _ := strings.Cut(string(r.tap.head[:len(r.tap.head)-r.Buffered()]), " ")
+	target, version, _ := strings.Cut(rest, " ")
+	// The line is given alone, so that what was buffered behind it fits the buffer again.
+	r.Reset(io.MultiReader(strings.NewReader(method+" "+EscapeStray(target)+" "+version), bytes.NewReader(r.Rest()), &r.tap))
+	req, err := http.ReadRequest(r.Reader)
+	if err == nil {
+		req.RequestURI = target
+	}
+	return req, err
+}
+
+var percentSigns = regexp.MustCompile(`%([[:xdigit:]]{2})?`)
+
+// EscapeStray escapes each percent sign that starts no escape. Many servers take
+// such a target, and net/url does not.
+func EscapeStray(target string) string {
+	return percentSigns.ReplaceAllStringFunc(target, func(found string) string {
+		if found == "%" {
+			return "%25"
+		}
+		return found
+	})
 }
 
 // Response reads a response to req whose head is at most limit bytes.

@@ -65,12 +65,34 @@ func TestFieldsAreAsSent(t *testing.T) {
 	}
 }
 
+func TestStrayPercentSignCostsNoByteOfTheStream(t *testing.T) {
+	for _, length := range []int{0, readBufferSize - 20, readBufferSize, 3 * readBufferSize} {
+		target, after := "/%"+strings.Repeat("x", length)+"%2f%?%", strings.Repeat("y", 2*readBufferSize)
+		head := "POST " + target + " HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n"
+		source := strings.NewReader(head + "ab" + after)
+		r := NewReader(source)
+		req, err := r.Request(int64(len(head)))
+		if err != nil {
+			t.Fatal(length, err)
+		}
+		body, _ := io.ReadAll(req.Body)
+		unread, _ := io.ReadAll(source)
+		if req.RequestURI != target || string(body) != "ab" || string(r.Rest())+string(unread) != after {
+			t.Errorf("%d: the target, the body or what follows has changed", length)
+		}
+		if _, err := NewReader(strings.NewReader(head)).Request(int64(len(head) - 1)); !errors.Is(err, ErrHeadTooLarge) {
+			t.Errorf("%d: one byte over the limit gives %v", length, err)
+		}
+	}
+}
+
 // Whatever is accepted, what is written from it is read as that one request.
 func FuzzRequest(f *testing.F) {
 	for _, message := range ambiguous {
 		f.Add(message)
 	}
 	f.Add("POST /a?b HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n3;x=y\r\nabc\r\n0\r\nT: 1\r\n\r\nGET / HTTP/1.1\r\n\r\n")
+	f.Add("GET /100%?% HTTP/1.1\r\nHost: a\r\n\r\n")
 	f.Add("PUT / HTTP/1.1\nHost: a\nX: folded\n value\nConnection: Content-Length\nContent-Length: 18\n\nGET / HTTP/1.1\r\n\r\n")
 	f.Fuzz(func(t *testing.T, message string) {
 		req, err := NewReader(strings.NewReader(message)).Request(headLimit)

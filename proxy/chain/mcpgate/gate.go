@@ -49,11 +49,9 @@ func (g *Gate) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (
 }
 
 // Explain implements chain.Explainer, so that the model reads why a call to an
-// expired binding, say, was denied. A large body is not worth reading for that.
+// expired binding, say, was denied.
 func (g *Gate) Explain(ctx context.Context, x *chain.Exchange) {
-	const largest = 1 << 20
-	req := x.Request
-	if x.Binding.MCP == nil || req.Method != http.MethodPost || pathOf(x) != x.Binding.MCP.Path || req.ContentLength <= 0 || req.ContentLength > largest {
+	if x.Binding.MCP == nil || x.Request.Method != http.MethodPost || pathOf(x) != x.Binding.MCP.Path {
 		return
 	}
 	if e := (&exchange{Exchange: x, gate: g}); e.readMessage(ctx) == nil {
