@@ -204,7 +204,7 @@ func (w *walk) fill(path, name string, fields object, s shape) error {
 		err = w.visit(path, v, field)
 	}
 	switch {
-	case err == nil && v != nil && field.accepts(v):
+	case err == nil && v != nil && field.validate(v) == nil:
 		fields[name] = v
 	case err != nil && !denial.UnknownField.In(err):
 		return err

@@ -258,6 +258,26 @@ func TestHostileSchemasAreBounded(t *testing.T) {
 	}
 }
 
+func TestALongCollectionIsRefusedAtItsFirstFault(t *testing.T) {
+	const members = 2000
+	choice := `{"anyOf":[` + strings.Repeat(`{"type":"string"},`, 49) + `{"type":"null"}]}`
+	var fields []string
+	for i := range members {
+		fields = append(fields, fmt.Sprintf(`"k%d":0`, i))
+	}
+	for _, tc := range []struct{ schema, input, where string }{
+		{`{"items":{"items":` + choice + `}}`, `[` + strings.Repeat("[],", 40) + `["a",` + strings.Repeat("0,", members) + `0]]`, "/a/40/1'"},
+		{`{"additionalProperties":` + choice + `}`, `{` + strings.Join(fields, ",") + `}`, "/a/k"},
+	} {
+		c := contract(t, props(`"a":`+tc.schema), "")
+		var err error
+		allocations := testing.AllocsPerRun(1, func() { _, err = c.Normalize(jsontext.Value(`{"a":`+tc.input+`}`), nil) })
+		if !denial.InvalidArguments.In(err) || !strings.Contains(denial.From(err).Hint, tc.where) || allocations > 50*members {
+			t.Errorf("after %.0f allocations: %v", allocations, err)
+		}
+	}
+}
+
 func TestLargeArgumentsPassUpToTheLimit(t *testing.T) {
 	c := contract(t, props(`"ids":{"items":{"anyOf":[{"type":"string"},{"type":"integer"}]}}`), "")
 	list := func(n int) string { return `{"ids":[` + strings.Repeat("1,", n-1) + `1]}` }

@@ -50,6 +50,8 @@ type compiled struct {
 	defaults map[*jsonschema.Schema][]byte
 	fuel     int
 	deadline time.Time
+	// sound holds the long collections in which this call has found no fault.
+	sound map[collection]bool
 }
 
 func (s *Schema) borrow() (*compiled, error) {
@@ -63,7 +65,6 @@ func (s *Schema) borrow() (*compiled, error) {
 	c := &compiled{defaults: map[*jsonschema.Schema][]byte{}}
 	// The library checks a format before it descends, which makes that the place
 	// for the meter. Real formats are annotations, as 2020-12 has them.
-	meter := &jsonschema.Format{Name: "metered", Validate: func(value) error { return c.step() }}
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	compiler.UseRegexpEngine(c.compilePattern)
@@ -72,7 +73,7 @@ func (s *Schema) borrow() (*compiled, error) {
 		URL: "urn:waybill:meter",
 		Compile: func(ctx *jsonschema.CompilerContext, keywords object) (jsonschema.SchemaExt, error) {
 			subschema := ctx.Enqueue(nil)
-			subschema.Format = meter
+			subschema.Format = &jsonschema.Format{Name: "metered", Validate: func(v value) error { return c.enter(subschema, v) }}
 			if fallback := keywords["default"]; fallback != nil {
 				c.defaults[subschema] = encode(fallback)
 			}
@@ -97,7 +98,7 @@ func (noLoader) Load(string) (value, error) {
 
 // allow starts the meter for arguments of the given size.
 func (c *compiled) allow(size int) {
-	c.fuel = baseSteps + stepsPerByte*size
+	c.fuel, c.sound = baseSteps+stepsPerByte*size, nil
 	c.deadline = time.Now().Add(baseTime + timePerByte*time.Duration(size))
 }
 
@@ -138,16 +139,4 @@ func (p pattern) MatchString(text string) bool {
 		p.meter.fuel = -1
 	}
 	return matched
-}
-
-// firstFault finds the location and the words of a validation error's first cause.
-func firstFault(err error) (location []string, words string) {
-	fault, ok := errors.AsType[*jsonschema.ValidationError](err)
-	if !ok {
-		return nil, err.Error()
-	}
-	for len(fault.Causes) > 0 {
-		fault = fault.Causes[0]
-	}
-	return fault.InstanceLocation, clip(fault.Error(), 400)
 }

@@ -137,8 +137,16 @@ func (s shape) item(index int) (element shape) {
 	return element
 }
 
-func (s shape) accepts(v value) bool {
-	return !slices.ContainsFunc(s, func(p part) bool { return p.fills && p.Validate(v) != nil })
+// validate holds v to the parts of s that are sure to apply.
+func (s shape) validate(v value) error {
+	for _, p := range s {
+		if p.fills {
+			if err := p.Validate(v); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // fallback returns the default that the schema gives a field, if it is not null.
