@@ -38,7 +38,11 @@ var ReviewPacket = DefineList("review/packet", func(ctx context.Context, n *node
 	if p.Evidence.Records == 0 {
 		return problem.Hint(fmt.Errorf("records of the run %q: %w", req.Run, review.ErrNotFound), "`waybill receipts list` shows the run of each record")
 	}
-	if err := p.Consult(ctx, reviews); err != nil {
+	inForce, err := n.Policy()
+	if err != nil {
+		return err
+	}
+	if err := p.Consult(ctx, reviews, inForce); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(&pieces{send: send}, pieceBytes)

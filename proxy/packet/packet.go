@@ -13,7 +13,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/proxy/visible"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -80,7 +82,7 @@ func (p *Packet) Add(proven receipts.Proven) error {
 }
 
 // Consult adds the grants and the canonical requests that the store still keeps.
-func (p *Packet) Consult(ctx context.Context, store *review.Service) error {
+func (p *Packet) Consult(ctx context.Context, store *review.Service, inForce *policy.Policy) error {
 	p.Context.Fleet = store.Store().Shared()
 	var manifests []string
 	for _, use := range p.Evidence.Uses {
@@ -88,6 +90,7 @@ func (p *Packet) Consult(ctx context.Context, store *review.Service) error {
 	}
 	for _, id := range manifests {
 		if m, ok := store.Manifest(id); ok {
+			m = manifest.MarkVoid(inForce, m)[0]
 			p.Context.Grants = append(p.Context.Grants, Grant{id, m.Method.Name, m.Effects.Class, m.Status, m.Issued, m.ExpiresAt})
 		}
 	}
