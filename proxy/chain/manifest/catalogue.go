@@ -101,7 +101,11 @@ func (c *catalogue) tool(definition jsontext.Value) (*mcp.Tool, error) {
 	return known.tool, known.err
 }
 
-var errCursorLoop = errors.New("its list of tools repeats a cursor, and so never ends")
+var (
+	errCursorLoop  = errors.New("its list of tools repeats a cursor, and so never ends")
+	errListedTwice = errors.New("the server lists it twice")
+	errNotListed   = errors.New("the server does not list it")
+)
 
 // find returns the one definition of name in pages.
 func (c *catalogue) find(pages []*page, name string) (*mcp.Tool, error) {
@@ -109,13 +113,13 @@ func (c *catalogue) find(pages []*page, name string) (*mcp.Tool, error) {
 	for _, p := range pages {
 		if definition, listed := p.definitions[name]; listed {
 			if definition == nil || found != nil {
-				return nil, errors.New("the server lists it twice")
+				return nil, errListedTwice
 			}
 			found = definition
 		}
 	}
 	if found == nil {
-		return nil, errors.New("the server does not list it")
+		return nil, errNotListed
 	}
 	return c.tool(found)
 }

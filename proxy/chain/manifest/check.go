@@ -126,7 +126,7 @@ func (c *check) firstSight(ctx context.Context, o *observation, live *capability
 	}
 	c.note(live, nil, denial.NewApprovalRequired)
 	if live.tool == nil {
-		return denial.NoManifest.Hintf("the tool %.128q has no manifest, and cannot be reviewed: %v", x.Call.Name, live.absence)
+		return denial.NoManifest.Hintf("the tool %.128q has no manifest, and cannot be reviewed: %s", x.Call.Name, live.whyAbsent())
 	}
 	return c.refer(ctx, x, live, denial.NoManifest.Hintf("the tool %.128q has no approved manifest", x.Call.Name))
 }
@@ -231,7 +231,7 @@ func (c *check) drift(ctx context.Context, x *chain.Exchange, live *capability, 
 		Dispatched  bool                  `json:"dispatched"`
 	}{c.manifest.ID, differences, c.dispatched})
 	if live.tool == nil {
-		refusal.Hint += fmt.Sprintf(": %v", live.absence)
+		refusal.Hint += ": " + live.whyAbsent()
 		return refusal
 	}
 	return c.refer(ctx, x, live, refusal)

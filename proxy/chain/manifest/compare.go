@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -29,6 +30,14 @@ type capability struct {
 	implementation string
 	effects        []string
 	policyVersion  string
+}
+
+// whyAbsent is absence for the agent. A parser's error would quote unreviewed text.
+func (c *capability) whyAbsent() string {
+	if errors.Is(c.absence, errNotListed) || errors.Is(c.absence, errListedTwice) {
+		return c.absence.Error()
+	}
+	return "its definition is ambiguous or too deep; Waybill's own log has the cause once the tools are listed"
 }
 
 func (c *capability) attested(d *attest.Deployment, tool string) {
