@@ -38,6 +38,8 @@ func (g *Gate) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (
 		if err := checkOAuth(ctx, x, path); err != nil {
 			return nil, err
 		}
+		// A server that speaks MCP on every path would open the session's stream, whoever asks.
+		x.Request.Header.Del(mcp.HeaderSession)
 		return next(ctx, x)
 	}
 	e := &exchange{Exchange: x, gate: g}

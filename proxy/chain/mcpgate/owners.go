@@ -38,11 +38,8 @@ func (e *exchange) claim(ctx context.Context, kind handle, id string) error {
 	if id == "" {
 		return nil
 	}
-	scope := ""
-	if kind == task {
-		scope = e.RPC.Session // a server may number tasks anew in each session
-	}
-	key := sha256.Sum256([]byte(kind.noun + "\n" + e.Origin.String() + "\n" + scope + "\n" + id))
+	// A task's key leaves out the session, which the client chooses and the server may ignore.
+	key := sha256.Sum256([]byte(kind.noun + "\n" + e.Origin.String() + "\n\n" + id))
 	owned, err := e.gate.owners.Claim(ctx, key, e.Caller)
 	if err == nil && !owned {
 		return kind.denial.Hintf("this MCP %s belongs to another principal or tenant; start one of your own", kind.noun)

@@ -2,6 +2,7 @@ package mcpgate
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 
@@ -97,11 +98,14 @@ func (e *exchange) checkSubscriptions() error {
 // checkCompletion lets a value be completed only for what could itself be used.
 func (e *exchange) checkCompletion() error {
 	params := e.message.Params
-	fields := append(params.Object("context").Object("arguments").Names(), params.Object("argument").Text("name"))
+	ref, given := params.Object("ref"), params.Object("context")
+	if err := errors.Join(ref.Misspelt("type"), given.Misspelt("arguments")); err != nil {
+		return denial.MCPMalformed.Hintf("%v", err)
+	}
+	fields := append(given.Object("arguments").Names(), params.Object("argument").Text("name"))
 	if err := checkFields(e.Exchange, fields); err != nil {
 		return err
 	}
-	ref := params.Object("ref")
 	if ref.Text("type") == "ref/prompt" {
 		return e.checkPrompt(ref.Text("name"))
 	}
