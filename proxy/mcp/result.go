@@ -6,12 +6,18 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// TurnedAway reports whether a server declines a request with this status
-// without acting on it.
-func TurnedAway(status int) bool {
+// TurnedAway reports whether a response shows that the server declined a request
+// without acting on it. A tool's own failure can surface as 400, 403 or 404, so
+// those count only where the protocol gives them a meaning.
+func TurnedAway(request http.Header, status int, response http.Header) bool {
 	switch status {
-	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect,
-		http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
+	case http.StatusBadRequest:
+		return Revision(request.Get(HeaderRevision)).Modern()
+	case http.StatusForbidden:
+		return response.Get("WWW-Authenticate") != ""
+	case http.StatusNotFound:
+		return request.Get(HeaderSession) != ""
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusMethodNotAllowed,
 		http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
 		http.StatusMisdirectedRequest, http.StatusTooManyRequests:
 		return true

@@ -56,17 +56,18 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 	x.Sent = append(x.Sent, func() { l.lease.Release() })
 
 	resp, err := next(ctx, x)
-	status := x.Record.RedirectStatus
+	status, header := x.Record.RedirectStatus, http.Header(nil)
 	if err == nil {
-		status = resp.StatusCode
+		status, header = resp.StatusCode, resp.Header
 	}
+	turnedAway := mcp.TurnedAway(x.Request.Header, status, header)
 	switch l.sent = l.sent || x.Written(); {
 	case !x.Written():
 		l.lease.Release()
 		l.takeBack(denial.From(err).Reason)
-	case err == nil && x.Record.RedirectStatus != 0 && mcp.TurnedAway(status) && l.before.Resume == "":
+	case err == nil && x.Record.RedirectStatus != 0 && turnedAway && l.before.Resume == "":
 		l.settle(review.Settlement{State: review.Open, Resume: awaitsRedirect}, new(false))
-	case mcp.TurnedAway(status):
+	case turnedAway:
 		l.takeBack(reasonTurnedAway)
 	case err != nil:
 		l.giveUp(denial.From(err).Reason)

@@ -71,7 +71,7 @@ func (e *exchange) relay(ctx context.Context, resp *http.Response) (_ *http.Resp
 // that the server did not act. A client would hide it from the model, or wait for ever.
 func (e *exchange) inDoubt(resp *http.Response) bool {
 	status := resp.StatusCode
-	if !e.isCall() || !e.Written() || status/100 == 3 || mcp.TurnedAway(status) {
+	if !e.isCall() || !e.Written() || status/100 == 3 || mcp.TurnedAway(e.Request.Header, status, resp.Header) {
 		return false
 	}
 	return status != http.StatusOK || resp.Body == http.NoBody
@@ -169,6 +169,7 @@ func replyFailure(err error) *denial.Error {
 }
 
 // wholeStream is the size up to which a stream of known length is sent at once.
+// The length of a compressed one says nothing of what it expands to.
 const wholeStream = 64 << 10
 
 func (e *exchange) relayStream(ctx context.Context, resp *http.Response, reply *mcp.Reply) (*http.Response, error) {
@@ -176,7 +177,7 @@ func (e *exchange) relayStream(ctx context.Context, resp *http.Response, reply *
 	resp.Header.Set("Content-Type", mcp.TypeEvents)
 	if e.RPC.Notices != nil && e.hangUp != nil {
 		s.addNotices()
-	} else if resp.ContentLength >= 0 && resp.ContentLength <= wholeStream {
+	} else if resp.ContentLength >= 0 && resp.ContentLength <= wholeStream && resp.Header["Content-Encoding"] == nil {
 		body, err := io.ReadAll(s)
 		if err != nil {
 			return nil, err
