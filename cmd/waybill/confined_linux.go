@@ -19,6 +19,9 @@ func (c *confined) launch(args []string, run *openRun) (exitStatus, error) {
 	run.settings.Proxy.Scheme, run.settings.Proxy.Host = "http", confine.ProxyAddress
 	spec := c.complete(args, run)
 	spec.Replace = systemTrust(run.settings.TrustDir)
+	if err := c.warnOfUnfrozen(spec); err != nil {
+		return 1, err
+	}
 	sandbox, err := confine.New(spec)
 	if err != nil {
 		return 1, err
@@ -43,6 +46,18 @@ func (c *confined) launch(args []string, run *openRun) (exitStatus, error) {
 	}
 	status, err := sandbox.Run(forwardable)
 	return exitStatus(status), err
+}
+
+func (c *confined) warnOfUnfrozen(spec confine.Spec) error {
+	if c.app.json { // Standard error is then the summary's.
+		return nil
+	}
+	unfrozen, err := confine.Unfrozen(spec)
+	for _, path := range unfrozen {
+		c.app.notef("waybill: warning: the command can add files beside the policy %s, "+
+			"so it could alter what an editor saves there during the run; give the policy a folder of its own", path)
+	}
+	return err
 }
 
 // systemTrust maps the files of roots that programs read unasked to the run's own, in dir.

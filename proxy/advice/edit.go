@@ -4,15 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 
-	"github.com/google/renameio/v2"
 	"github.com/rogpeppe/go-internal/diff"
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/sys/unix"
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
 )
@@ -102,39 +100,32 @@ func Add(p *policy.Policy, drafts []*Draft) (*Edit, error) {
 // Policy is the policy as the edit leaves it.
 func (e *Edit) Policy() *policy.Policy { return e.after }
 
-// Apply replaces the policy's file in one step, through any symbolic link and
-// with its permissions, unless the file has changed since it was loaded.
+// Apply writes the policy's file, unless it has changed since it was loaded. It
+// writes in place, since a confined command is kept from that very file, and
+// might get hold of a new one before it was renamed.
 func (e *Edit) Apply() error {
-	path, err := filepath.EvalSymlinks(e.before.File)
+	file, err := os.OpenFile(e.before.File, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	current, err := os.ReadFile(path)
+	defer file.Close()
+	current, err := io.ReadAll(file)
 	if err != nil {
 		return err
 	}
 	if !bytes.Equal(current, e.before.Source) {
-		return errors.New(path + " has changed since this edit was made, so it was left alone")
+		return errors.New(e.before.File + " has changed since this edit was made, so it was left alone")
 	}
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
-	if err != nil {
-		return err
+	if err := overwrite(file, e.after.Source); err != nil {
+		// The old text still has its room, even on a full disk.
+		return errors.Join(err, overwrite(file, current))
 	}
-	defer pending.Cleanup() //nolint:errcheck // It only removes a temporary file.
-	if err := keepOwner(path, pending.File); err != nil {
-		return err
-	}
-	if _, err := pending.Write(e.after.Source); err != nil {
-		return err
-	}
-	return pending.CloseAtomicallyReplace()
+	return nil
 }
 
-// keepOwner gives replacement the owner of path, by which the server may read it.
-func keepOwner(path string, replacement *os.File) error {
-	var old unix.Stat_t
-	if err := unix.Stat(path, &old); err != nil {
+func overwrite(file *os.File, text []byte) error {
+	if _, err := file.WriteAt(text, 0); err != nil {
 		return err
 	}
-	return replacement.Chown(int(old.Uid), int(old.Gid))
+	return errors.Join(file.Truncate(int64(len(text))), file.Sync())
 }

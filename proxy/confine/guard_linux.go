@@ -86,7 +86,7 @@ func (g *guard) settle(fail func(error)) (err error) {
 		return err
 	}
 	for _, folder := range folders {
-		if entries, err := os.ReadDir(folder); err == nil && len(entries) <= maxFrozenEntries {
+		if entries, ok := fewEntries(folder); ok {
 			if err := freeze(folder, entries); err != nil {
 				return err
 			}
@@ -96,19 +96,51 @@ func (g *guard) settle(fail func(error)) (err error) {
 	return os.Chdir(g.working)
 }
 
+// fewEntries lists a folder, if it is small enough to freeze.
+func fewEntries(folder string) ([]os.DirEntry, bool) {
+	entries, err := os.ReadDir(folder)
+	return entries, err == nil && len(entries) <= maxFrozenEntries
+}
+
+// Unfrozen lists the policies of spec whose folders will not be frozen. The
+// command can open a file that is made there to replace one, and keep it open.
+func Unfrozen(spec Spec) (policies []string, _ error) {
+	g, err := newGuard(spec)
+	if err != nil {
+		return nil, err
+	}
+	freezable := g.freezable()
+	for _, path := range union(spec.Policies, nil) {
+		if slices.ContainsFunc(foldersOf(path), func(folder string) bool {
+			_, few := fewEntries(folder)
+			return !few || !slices.Contains(freezable, folder)
+		}) {
+			policies = append(policies, path)
+		}
+	}
+	return policies, nil
+}
+
+// foldersOf returns the folders of a name and of the file that it leads to, if there is one.
+func foldersOf(path string) []string {
+	file, err := filepath.EvalSymlinks(path)
+	if err != nil || !filepath.IsAbs(file) {
+		return nil
+	}
+	return append(resolved(filepath.Dir(path)), filepath.Dir(file))
+}
+
 // freezable lists the folders of the policy and its secrets in which the command does not work.
 func (g *guard) freezable() []string {
 	home := resolved(os.Getenv("HOME"))
 	inProject := g.working != "/" && !slices.ContainsFunc(home, func(home string) bool { return within(home, g.working) })
 	folders := map[string]bool{}
 	for _, path := range slices.Concat(g.policies, g.secrets) {
-		for _, file := range resolved(path) {
-			for _, folder := range append(resolved(filepath.Dir(path)), filepath.Dir(file)) {
-				works := folder == "/" || slices.Contains(g.open, folder) || inProject && within(folder, g.working) ||
-					within(g.working, folder) || g.isScratch(folder)
-				if !works {
-					folders[folder] = true
-				}
+		for _, folder := range foldersOf(path) {
+			works := folder == "/" || slices.Contains(g.open, folder) || inProject && within(folder, g.working) ||
+				within(g.working, folder) || g.isScratch(folder)
+			if !works {
+				folders[folder] = true
 			}
 		}
 	}
