@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -22,10 +23,13 @@ const (
 	stride = 1 << 15
 	// batchSize is how many copies go to the store at once.
 	batchSize = 200
+	// runReceipts is how many of a run's receipts each node copies whatever they
+	// are for. It keeps a run that lasts for months from filling the store.
+	runReceipts = 10_000
 )
 
-// marks are the members of which a shared record has at least one. Text inside
-// a JSON string cannot match, as its quotes are escaped.
+// marks are the members that make any record shared. Text inside a JSON string
+// cannot match, as its quotes are escaped.
 var marks = [][]byte{
 	[]byte(`"tool":`), []byte(`"mcp_method":`), []byte(`"parent_id":`),
 	[]byte(`"review":`), []byte(`"reviewer":`), []byte(`"operation_identity":`),
@@ -33,7 +37,18 @@ var marks = [][]byte{
 }
 
 func shared(record []byte) bool {
-	return slices.ContainsFunc(marks, func(mark []byte) bool { return bytes.Contains(record, mark) })
+	return earlyInRun(record) || slices.ContainsFunc(marks, func(mark []byte) bool { return bytes.Contains(record, mark) })
+}
+
+// earlyInRun reports whether record is of a run, and is not a receipt past runReceipts.
+func earlyInRun(record []byte) bool {
+	_, rest, numbered := bytes.Cut(record, []byte(`"run_seq":`))
+	if !numbered {
+		return bytes.Contains(record, []byte(`"run_id":`))
+	}
+	digits, _, _ := bytes.Cut(rest, []byte(","))
+	number, err := strconv.Atoi(string(digits))
+	return err == nil && number <= runReceipts
 }
 
 type publisher struct {

@@ -138,7 +138,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 // announce tells the review store and the operator of the policy in force, and returns its warnings.
 func (n *Node) announce(p *policy.Policy) []string {
 	n.review.SetPendingLimit(p.Limits.PendingReviews)
-	n.review.Publish(review.Profile{PolicyVersion: p.Version, PolicyDigest: p.Digest})
+	n.review.Publish(review.Profile{PolicyVersion: p.Version, PolicyDigest: p.Digest, RulesDigest: p.RulesDigest()})
 	n.closeCoveredReviews(p)
 	n.Logger.Info().Str("digest", p.Digest).Int("bindings", len(p.Bindings)).Msg("policy in force")
 	warnings := append(n.ca.Warnings(), n.warnings(p)...)

@@ -54,7 +54,7 @@ func (p *Packet) sections() []section {
 		run.Note += " The run has not ended, so more may follow."
 	}
 	if p.Context.Fleet {
-		run.Note += " From other nodes of the fleet it has governed calls and decisions, but no other traffic."
+		run.Note += " From other nodes of the fleet it has what they have copied to the store, which for a long run is not all of the ungoverned traffic."
 	}
 	run.fact("Task", view.List(e.Tasks))
 	run.fact("Principal", view.List(e.Principals))

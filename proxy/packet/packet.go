@@ -42,7 +42,7 @@ type Packet struct {
 // Context is what the packet's maker says, which no signature covers.
 type Context struct {
 	Made time.Time `json:"made_at"`
-	// Fleet says that other nodes' records of ungoverned traffic are not here.
+	// Fleet says that other nodes' records are here only if they were copied to the store.
 	Fleet bool `json:"fleet"`
 	// Grants are the manifests and call approvals that were used, as they stand now.
 	Grants []Grant `json:"grants"`

@@ -32,6 +32,8 @@ type member struct {
 type Profile struct {
 	PolicyVersion string `json:"policy_version,omitzero"`
 	PolicyDigest  string `json:"policy_digest,omitzero"`
+	// RulesDigest leaves out of the policy what may vary between nodes.
+	RulesDigest string `json:"rules_digest,omitzero"`
 }
 
 var members = define[member]("members")

@@ -119,7 +119,7 @@ func TestFleet(t *testing.T) {
 	test("the list shows an odd policy and a cloned state folder", func(t *testing.T, url string) {
 		nodes := []*rig{join(t, url, "a"), join(t, url, "b"), join(t, url, "c"), join(t, url, "c")}
 		for i, digest := range []string{"odd", "usual", "usual", "usual"} {
-			nodes[i].Publish(Profile{PolicyDigest: digest})
+			nodes[i].Publish(Profile{RulesDigest: digest})
 		}
 		testkit.Eventually(t, "the list", func() bool {
 			list := ""

@@ -105,13 +105,13 @@ func (s *Service) Nodes(ctx context.Context) (nodes []Node, err error) {
 				return o != m && o.Node == name && o.presence(t.now) == Up && o.Seen.After(m.Started) && m.Seen.After(o.Started)
 			})
 			if nodes = append(nodes, n); n.Presence == Up {
-				votes[n.PolicyDigest]++
+				votes[n.RulesDigest]++
 			}
 		}
 		for i, n := range nodes {
 			for other, count := range votes {
 				// With a tie there is no telling which is the fleet's, so both differ.
-				nodes[i].PolicyDiffers = nodes[i].PolicyDiffers || other != n.PolicyDigest && count >= votes[n.PolicyDigest]
+				nodes[i].PolicyDiffers = nodes[i].PolicyDiffers || other != n.RulesDigest && count >= votes[n.RulesDigest]
 			}
 		}
 		return nil
