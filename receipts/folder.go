@@ -52,21 +52,14 @@ func (f folder) has(name string) bool {
 }
 
 // lock keeps other processes out until the returned file is closed.
-func (f folder) lock() (*os.File, error) {
+func (f folder) lock() (*FileLock, error) {
 	dir, err := os.Open(f.dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w in %s", ErrNoLog, f.dir)
 	} else if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-		return dir, nil
-	}
-	dir.Close()
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		err = ErrLocked
-	}
-	return nil, fmt.Errorf("lock %s: %w", f.dir, err)
+	return TryLock(dir)
 }
 
 // replace has create make a file under a temporary name, then puts it in place.

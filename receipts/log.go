@@ -14,7 +14,6 @@ package receipts
 import (
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 )
@@ -62,7 +61,7 @@ func (o Options) withDefaults() Options {
 type Log struct {
 	options Options
 	folder  folder
-	lock    *os.File
+	lock    *FileLock
 	writer  writer
 	store   store
 

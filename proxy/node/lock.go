@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // ErrBusy means that another process has the state folder open.
@@ -21,8 +22,8 @@ const (
 	serverLock = "server.lock"
 )
 
-// lock takes a lock, which lasts until the file is closed or the process ends.
-func (p Paths) lock(name string) (*os.File, error) {
+// lock takes a lock, which lasts until it is closed or the process ends.
+func (p Paths) lock(name string) (*receipts.FileLock, error) {
 	if err := p.claim(); err != nil {
 		return nil, err
 	}
@@ -30,14 +31,11 @@ func (p Paths) lock(name string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-		return file, nil
-	}
-	_ = file.Close() // Nothing was written.
-	if errors.Is(err, syscall.EWOULDBLOCK) {
+	lock, err := receipts.TryLock(file)
+	if errors.Is(err, receipts.ErrLocked) {
 		return nil, ErrBusy
 	}
-	return nil, fmt.Errorf("lock %s: %w", file.Name(), err)
+	return lock, err
 }
 
 // claim makes the state folder if it is missing, and keeps root from leaving

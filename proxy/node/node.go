@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"sync"
 	"time"
 
@@ -39,7 +38,7 @@ type Node struct {
 	Proxy *proxy.Server
 	*server
 
-	lock *os.File
+	lock *receipts.FileLock
 	// load reads the policy file once. For a server, that is the one it started on.
 	load func() (*policy.Policy, error)
 	// applied is the policy that was last put in force. Reloads guard it.

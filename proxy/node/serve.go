@@ -43,7 +43,7 @@ type server struct {
 	Metrics *prometheus.Registry
 
 	onDemand   bool
-	serverLock *os.File
+	serverLock *receipts.FileLock
 	ca         *pinning.CA
 	inherited  []*os.File
 	provided   sync.Map
@@ -92,7 +92,7 @@ func Start(ctx context.Context, c Config, o ServeOptions) (*Node, error) {
 	return n, nil
 }
 
-func (c Config) lockAsServer(ctx context.Context, onDemand bool) (lock *os.File, err error) {
+func (c Config) lockAsServer(ctx context.Context, onDemand bool) (lock *receipts.FileLock, err error) {
 	if onDemand {
 		return c.Paths.lock(serverLock)
 	}
