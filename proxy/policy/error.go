@@ -16,14 +16,15 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
-	file := e.File
-	if file == "" {
-		file = "policy"
+	switch {
+	case e.File == "" && e.Line == 0:
+		return e.Message
+	case e.File == "":
+		return fmt.Sprintf("line %d, column %d: %s", e.Line, e.Column, e.Message)
+	case e.Line == 0:
+		return e.File + ": " + e.Message
 	}
-	if e.Line == 0 {
-		return file + ": " + e.Message
-	}
-	return fmt.Sprintf("%s:%d:%d: %s", file, e.Line, e.Column, e.Message)
+	return fmt.Sprintf("%s:%d:%d: %s", e.File, e.Line, e.Column, e.Message)
 }
 
 func errorAt(n *yaml.Node, format string, args ...any) *Error {

@@ -57,7 +57,7 @@ func TestABadSinkIsRefusedWithItsCause(t *testing.T) {
 		otlp + `, batch_records: 0`:                                    "from 1 to 10000",
 	} {
 		_, err := policy.Parse([]byte("export: [{"+settings+"}]"), dir)
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "policy:1:") || strings.Contains(err.Error(), "s3cret") {
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "line 1,") || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: got %v, want %q", settings, err, want)
 		}
 	}
