@@ -126,14 +126,9 @@ func (c *call) answers(op *review.Operation) bool {
 	return c.x.Call.Continues() && op.TaskID == c.inputHandle(c.x.Call.RequestState)
 }
 
-// running reports whether a request is at work on op at this moment.
-func (c *call) running(op *review.Operation) bool {
-	_, betweenChunks := c.batches.Load(operationKey{op.Scope, op.ID})
-	return op.State == review.Sending || betweenChunks
-}
-
 func (c *call) mayResume(op *review.Operation) bool {
-	return !c.running(op) && (op.State == review.NotSent || op.State == review.Open || op.State == review.Stopped)
+	_, taken := c.batches.Load(operationKey{op.Scope, op.ID})
+	return !taken && (op.State == review.NotSent || op.State == review.Open || op.State == review.Stopped)
 }
 
 // firstOutcome is what a later caller learns of an operation.
@@ -184,14 +179,21 @@ func (c *call) duplicate(ctx context.Context, op review.Operation) error {
 func (c *call) awaitOutcome(ctx context.Context, op review.Operation) review.Operation {
 	ctx, cancel := context.WithTimeout(ctx, c.x.Policy.Review.Hold)
 	defer cancel()
-	for pause := 5 * time.Millisecond; c.running(&op); pause = min(2*pause, 250*time.Millisecond) {
+	for pause := 5 * time.Millisecond; op.State != review.Completed; pause = min(2*pause, 250*time.Millisecond) {
+		// This is asked first, since a batch lets go only once the ledger has its outcome.
+		_, here := c.batches.Load(operationKey{op.Scope, op.ID})
+		now, found, err := c.review.Operation(ctx, op.Scope, op.ID)
+		if found && err == nil {
+			op = now
+		}
+		betweenChunks := now.State == review.Open && now.Resume == ""
+		if err == nil && !here && !betweenChunks && now.State != review.Sending {
+			break
+		}
 		select {
 		case <-ctx.Done():
 			return op
 		case <-time.After(pause):
-		}
-		if now, found, err := c.review.Operation(ctx, op.Scope, op.ID); err == nil && found {
-			op = now
 		}
 	}
 	return op
