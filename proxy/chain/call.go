@@ -143,6 +143,12 @@ func (x *Exchange) ReplyLimits() mcp.Limits {
 	return mcp.Limits{MessageBytes: x.Policy.Limits.MessageBytes, Reserve: x.Reserve}
 }
 
+// TurnedAway reports whether resp shows that the call took no effect, so that
+// the client may see it as it is and try again.
+func (x *Exchange) TurnedAway(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusTooManyRequests && x.Call.Grant.ReadOnly || mcp.TurnedAway(x.Request.Header, resp)
+}
+
 // ReadResult takes the call's result from resp, and closes it. It is for a
 // response that the plugin does not hand back; otherwise use RPC.OnResult.
 func (x *Exchange) ReadResult(resp *http.Response) (mcp.Result, error) {

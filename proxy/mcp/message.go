@@ -229,7 +229,9 @@ type ErrorCode int
 const (
 	CodeInvalidRequest      ErrorCode = -32600
 	CodeMethodNotFound      ErrorCode = -32601
+	codeInvalidParams       ErrorCode = -32602
 	CodeHeaderMismatch      ErrorCode = -32020
+	codeMissingCapability   ErrorCode = -32021
 	CodeUnsupportedRevision ErrorCode = -32022
 	// CodeDenied is Waybill's own, outside the range that JSON-RPC reserves.
 	CodeDenied ErrorCode = -31403

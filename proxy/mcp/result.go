@@ -1,28 +1,59 @@
 package mcp
 
 import (
+	"bytes"
+	"io"
 	"net/http"
+	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// TurnedAway reports whether a response shows that the server declined a request
-// without acting on it. A tool's own failure can surface as 400, 403 or 404, so
-// those count only where the protocol gives them a meaning.
-func TurnedAway(request http.Header, status int, response http.Header) bool {
-	switch status {
+// TurnedAway reports whether HTTP or MCP defines resp to mean that the request
+// was not acted on. A tool's own failure can surface as 400, 403 or 404, so those
+// count only in the form that the protocol gives them. A 406 or a 429 may follow
+// the work.
+func TurnedAway(request http.Header, resp *http.Response) bool {
+	switch resp.StatusCode {
 	case http.StatusBadRequest:
-		return Revision(request.Get(HeaderRevision)).Modern()
+		return slices.Contains([]ErrorCode{CodeHeaderMismatch, codeMissingCapability, CodeUnsupportedRevision}, peekCode(resp))
 	case http.StatusForbidden:
-		return response.Get("WWW-Authenticate") != ""
+		return resp.Header.Get("WWW-Authenticate") != ""
 	case http.StatusNotFound:
 		return request.Get(HeaderSession) != ""
 	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusMethodNotAllowed,
-		http.StatusNotAcceptable, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType,
-		http.StatusMisdirectedRequest, http.StatusTooManyRequests:
+		http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusMisdirectedRequest:
 		return true
 	}
 	return false
+}
+
+// Answered reports whether resp has a status under which a request's response
+// comes: 200, or the 400 that revision 2026-07-28 gives to invalid params.
+func Answered(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusOK || resp.StatusCode == http.StatusBadRequest && peekCode(resp) == codeInvalidParams
+}
+
+// peekCode returns the code of a short JSON-RPC error, or 0, and leaves the body to be read again.
+func peekCode(resp *http.Response) ErrorCode {
+	if MediaType(resp.Header) != TypeJSON {
+		return 0
+	}
+	head, _ := io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // the next reader meets the error too
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(head), resp.Body), resp.Body}
+	var message struct {
+		Error struct {
+			Code ErrorCode `json:"code"`
+		} `json:"error"`
+	}
+	if json.Unmarshal(head, &message) != nil {
+		return 0
+	}
+	return message.Error.Code
 }
 
 // A ResultKind says how far a response takes its request.

@@ -56,11 +56,11 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 	x.Sent = append(x.Sent, func() { l.lease.Release() })
 
 	resp, err := next(ctx, x)
-	status, header := x.Record.RedirectStatus, http.Header(nil)
-	if err == nil {
-		status, header = resp.StatusCode, resp.Header
+	answer := resp
+	if err != nil {
+		answer = &http.Response{StatusCode: x.Record.RedirectStatus}
 	}
-	turnedAway := mcp.TurnedAway(x.Request.Header, status, header)
+	turnedAway := x.TurnedAway(answer)
 	switch l.sent = l.sent || x.Written(); {
 	case !x.Written():
 		l.lease.Release()
@@ -71,7 +71,7 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 		l.takeBack(reasonTurnedAway)
 	case err != nil:
 		l.giveUp(denial.From(err).Reason)
-	case status != http.StatusOK:
+	case !mcp.Answered(resp):
 		l.giveUp(reasonNoResult)
 	}
 	return resp, err

@@ -70,11 +70,10 @@ func (e *exchange) relay(ctx context.Context, resp *http.Response) (_ *http.Resp
 // inDoubt reports a response that neither holds a sent call's result nor shows
 // that the server did not act. A client would hide it from the model, or wait for ever.
 func (e *exchange) inDoubt(resp *http.Response) bool {
-	status := resp.StatusCode
-	if !e.isCall() || !e.Written() || status/100 == 3 || mcp.TurnedAway(e.Request.Header, status, resp.Header) {
+	if !e.isCall() || !e.Written() || resp.StatusCode/100 == 3 || e.TurnedAway(resp) {
 		return false
 	}
-	return status != http.StatusOK || resp.Body == http.NoBody
+	return !mcp.Answered(resp) || resp.Body == http.NoBody
 }
 
 // maxServerError is the size up to which a failure repeats the server's own error.
