@@ -27,6 +27,7 @@ var (
 	ManifestExpired     = Refusal(NewApprovalRequired, "manifest_expired")
 	ManifestRevoked     = Refusal(NewApprovalRequired, "manifest_revoked")
 	ContractUnavailable = Refusal(DispatchBlocked, "contract_unavailable")
+	StrayRules          = Refusal(DispatchBlocked, "tool_rules_misnamed")
 	ContractDrift       = Refusal(DenyContractDrift, "contract_drift")
 
 	AttestationMissing     = Refusal(DenyContractDrift, "attestation_missing")

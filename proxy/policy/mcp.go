@@ -57,6 +57,11 @@ func (m *MCP) validate(*loader) error {
 	if m.DescriptionChanges != DenyDescriptionChanges && m.DescriptionChanges != ReviewDescriptionChanges {
 		return m.errorf("description_changes", "description_changes is deny or review, not %q", m.DescriptionChanges)
 	}
+	for _, name := range sortedKeys(m.Tools) {
+		if strings.Contains(name, everything) {
+			return m.Tools[name].errorf("", "%q matches no tool: rules are for one whole name, with no wildcard", name)
+		}
+	}
 	for key, rules := range map[string][]string{"resources": m.Resources, "prompts": m.Prompts} {
 		for _, rule := range rules {
 			if rule == "" || rule != everything && strings.Contains(rule, everything) {

@@ -1,37 +1,63 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 )
 
-// StrayRules warns of each rule that names none of a server's reviewed tools,
-// but nearly names one that has no rules. Such a tool is called unchecked by
-// them, and nothing in the policy alone can show it.
+// MeantFor returns the name of rules that may be meant for a tool that has none:
+// a name that resembles the tool's, and that does not exist itself.
+func (m *MCP) MeantFor(tool string, exists func(name string) bool) (meant string) {
+	if m.Tools[tool] != nil {
+		return ""
+	}
+	for name := range m.Tools {
+		if (meant == "" || name < meant) && !exists(name) && resembles(name, tool) {
+			meant = name
+		}
+	}
+	return meant
+}
+
+// StrayAdvice says how to part rules from a tool whose name resembles theirs.
+func StrayAdvice(name, tool string) string {
+	return fmt.Sprintf("correct %q to %q under mcp.tools or, if they are two tools, add `%[2]q: {}` there", name, tool)
+}
+
+// StrayRules warns of each reviewed tool that is denied because rules under
+// another name may be meant for it. Nothing in the policy alone can show that.
 func (p *Policy) StrayRules(b *Binding, reviewed []string) (warnings []*Error) {
-	for _, name := range sortedKeys(b.MCP.Tools) {
-		if slices.Contains(reviewed, name) {
-			continue
+	reviewed = slices.Compact(slices.Sorted(slices.Values(reviewed)))
+	isReviewed := func(name string) bool {
+		_, found := slices.BinarySearch(reviewed, name)
+		return found
+	}
+	for _, tool := range reviewed {
+		if name := b.MCP.MeantFor(tool, isReviewed); name != "" {
+			e := b.MCP.Rules(name).errorf("", "the rules for %q match no reviewed tool of %s, and %q is denied unless the server lists both; %s", name, b.Name(), tool, StrayAdvice(name, tool))
+			e.File = p.File
+			warnings = append(warnings, e)
 		}
-		i := slices.IndexFunc(reviewed, func(tool string) bool { return b.MCP.Tools[tool] == nil && resembles(name, tool) })
-		if i < 0 {
-			continue
-		}
-		e := b.MCP.Rules(name).errorf("", "the rules for %q match no reviewed tool of %s, and %q is called without them; correct the name if that tool is meant", name, b.Name(), reviewed[i])
-		e.File = p.File
-		warnings = append(warnings, e)
 	}
 	return warnings
 }
 
-// resembles allows for a slip of typing, and for a prefix that a client adds or a person leaves out.
+// resembles allows for slips of typing, for other capitals, separators or order
+// of words, and for a prefix that a client adds or a person leaves out.
 func resembles(a, b string) bool {
-	const slips = 2
 	if a, b = strings.ToLower(a), strings.ToLower(b); len(a) > len(b) {
 		a, b = b, a
 	}
-	if prefix, ok := strings.CutSuffix(b, a); ok && strings.TrimRight(prefix, "._-/") != prefix {
+	separates := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	short, long := strings.FieldsFunc(a, separates), strings.FieldsFunc(b, separates)
+	a, b = strings.Join(short, ""), strings.Join(long, "")
+	if slips := max(2, len(a)/5); max(len(a)-len(b), len(b)-len(a)) <= slips && editDistance(a, b) <= slips {
 		return true
 	}
-	return len(b)-len(a) <= slips && editDistance(a, b) <= slips
+	tail := long[max(0, len(long)-len(short)):]
+	slices.Sort(short)
+	slices.Sort(tail)
+	return slices.Equal(short, tail)
 }

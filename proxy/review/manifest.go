@@ -159,6 +159,16 @@ func (s *Service) Manifests(caller *policy.Caller, server, tool string) []*Manif
 	return found
 }
 
+// GrantedToOthersOnly reports whether a tool has a live manifest, and has never had one that covers caller.
+func (s *Service) GrantedToOthersOnly(caller *policy.Caller, server, tool string) bool {
+	now := s.Now()
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	list := s.manifests.byTool[server][tool]
+	return slices.ContainsFunc(list, func(m *Manifest) bool { return s.stateOf(m, now).Status == Approved }) &&
+		!slices.ContainsFunc(list, func(m *Manifest) bool { return m.Covers(caller) })
+}
+
 // A ManifestState is a manifest and what has become of it.
 type ManifestState struct {
 	*Manifest `json:",embed"`

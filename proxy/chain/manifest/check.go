@@ -208,6 +208,10 @@ func (c *check) judge(ctx context.Context, x *chain.Exchange, o *observation, li
 		c.note(live, differences, denial.NewApprovalRequired)
 		return c.refer(ctx, x, live, denial.ManifestExpired.Hintf("manifest %s expired at %s", m.ID, stamp(m.ExpiresAt)))
 	}
+	if err := p.strayRules(x, o); err != nil {
+		c.note(live, differences, denial.DispatchBlocked)
+		return err
+	}
 	if c.note(live, differences, receipts.DispatchAllowed); !o.began.IsZero() && o.began.Before(x.Departed) {
 		c.latest.ObservedAt = o.at
 	}
