@@ -130,6 +130,21 @@ func SyncFolder(path string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
+// MakeFolder makes a private folder and those above it, and their names durable.
+func MakeFolder(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return os.MkdirAll(path, 0o700) // It says what is wrong, if anything is.
+	}
+	parent := filepath.Dir(filepath.Clean(path))
+	if err := MakeFolder(parent); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return err
+	}
+	return SyncFolder(parent)
+}
+
 // WithReserve calls write, a change to another store on the log's disk that must
 // not wait for space, such as a halt. If the disk is full, it gives up the space
 // that the log keeps back for this and calls write again.

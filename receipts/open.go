@@ -49,7 +49,7 @@ func Create(dir string, o Options) error {
 
 // claimEmpty makes and locks a folder that holds no log.
 func (f folder) claimEmpty() (*FileLock, error) {
-	if err := os.MkdirAll(f.dir, 0o700); err != nil {
+	if err := MakeFolder(f.dir); err != nil {
 		return nil, err
 	}
 	lock, err := f.lock()

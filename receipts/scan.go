@@ -10,6 +10,8 @@ import (
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/boltfile"
 )
 
 // A snapshot is the extent of the log at one moment.
@@ -73,8 +75,8 @@ func (l *Log) extent(unsigned bool) snapshot {
 type segmentReader struct {
 	store *store
 	span
-	newest *Checkpoint // the snapshot's, if this is its last segment
-	db     *bolt.DB    // its own handle, once the segment is sealed
+	newest *Checkpoint  // the snapshot's, if this is its last segment
+	db     *boltfile.DB // its own handle, once the segment is sealed
 }
 
 func (l *Log) reader(s snapshot, i int) *segmentReader {

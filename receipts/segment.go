@@ -15,6 +15,8 @@ import (
 	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/waybill-proxy/waybill/receipts/boltfile"
 )
 
 // A segment is a bbolt file with a stretch of the log, all signed by one key.
@@ -111,10 +113,10 @@ func guard(path string, f func() error) (err error) {
 	return f()
 }
 
-func openBolt(path string, readOnly bool) (db *bolt.DB, err error) {
+func openBolt(path string, readOnly bool) (db *boltfile.DB, err error) {
 	err = guard(path, func() error {
 		// The list of free pages is always written, so opening never writes.
-		db, err = bolt.Open(path, 0o600, &bolt.Options{ReadOnly: readOnly, Timeout: time.Second})
+		db, err = boltfile.Open(path, bolt.Options{ReadOnly: readOnly, Timeout: time.Second})
 		return err
 	})
 	if err != nil {
@@ -124,7 +126,7 @@ func openBolt(path string, readOnly bool) (db *bolt.DB, err error) {
 	return db, nil
 }
 
-func view(db *bolt.DB, f func(*bolt.Tx) error) error {
+func view(db *boltfile.DB, f func(*bolt.Tx) error) error {
 	return guard(db.Path(), func() error { return db.View(f) })
 }
 

@@ -12,6 +12,8 @@ import (
 	"github.com/minio/minlz"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/waybill-proxy/waybill/receipts/boltfile"
 )
 
 // The store moves durable records into the newest segment, and signs them.
@@ -35,7 +37,7 @@ type store struct {
 	rolling bool
 
 	files    sync.RWMutex // guards the rest; changing it takes mu too
-	db       *bolt.DB     // the newest segment; nil once closed
+	db       *boltfile.DB // the newest segment; nil once closed
 	header   header
 	segments []segmentFile
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"reflect"
 
 	"github.com/go-json-experiment/json"
@@ -63,7 +62,10 @@ func (a applied) write(p Paths, before func() error) error {
 	if err := before(); err != nil {
 		return err
 	}
-	return file.CloseAtomicallyReplace()
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	return receipts.SyncFolder(p.State)
 }
 
 // Summary is what the state folder remembers of the policies that have been in force.
@@ -118,9 +120,12 @@ func (n *Node) compare(p *policy.Policy, why Reason) (change, error) {
 // commit keeps the policy and records the change, before anything is sent under it.
 func (n *Node) commit(c change) error {
 	kept := n.Paths.KeptPolicy(c.policy.Digest)
-	err := os.MkdirAll(filepath.Dir(kept), 0o700)
+	err := receipts.MakeFolder(n.Paths.KeptPolicies())
 	if err == nil {
 		err = renameio.WriteFile(kept, c.policy.Source, 0o600, renameio.WithTempDir(n.Paths.State))
+	}
+	if err == nil {
+		err = receipts.SyncFolder(n.Paths.KeptPolicies())
 	}
 	if err == nil {
 		err = c.next.write(n.Paths, func() error {

@@ -41,7 +41,7 @@ func (p Paths) lock(name string) (*receipts.FileLock, error) {
 // claim makes the state folder if it is missing, and keeps root from leaving
 // files in one whose owner could not then open them.
 func (p Paths) claim() error {
-	if err := os.MkdirAll(p.State, 0o700); err != nil {
+	if err := receipts.MakeFolder(p.State); err != nil {
 		return fmt.Errorf("create the state folder: %w", err)
 	}
 	info, err := os.Stat(p.State)

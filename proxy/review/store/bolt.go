@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/boltfile"
 )
 
 const boltFormat = 1
@@ -17,34 +19,39 @@ var formatKey = Key{Table: "format", Name: "version"}
 
 // Bolt is the embedded store: one file, for one process.
 type Bolt struct {
-	db  *bbolt.DB
+	db  *boltfile.DB
 	now func() time.Time
 }
 
 // OpenBolt opens the file at path, and creates it if there is none.
 func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
-	db, err := bbolt.Open(path, 0o600, &bbolt.Options{
+	db, err := boltfile.Open(path, bbolt.Options{
 		Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType, NoStatistics: true,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	b := &Bolt{db: db, now: now}
-	if err := b.Update(context.Background(), nil, checkFormat); err != nil {
+	if err := b.checkFormat(context.Background()); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
 	return b, nil
 }
 
-func checkFormat(w Writer) error {
-	want := strconv.Itoa(boltFormat)
-	found, err := w.Get(formatKey)
+// checkFormat writes only to a new store, so that one on a failing disk can be read.
+func (b *Bolt) checkFormat(ctx context.Context) error {
+	want, found := strconv.Itoa(boltFormat), ""
+	err := b.View(ctx, nil, func(r Reader) error {
+		value, err := r.Get(formatKey)
+		found = string(value)
+		return err
+	})
 	switch {
 	case err != nil:
 		return err
-	case found == nil:
-		return w.Put(Entry{formatKey, []byte(want)})
-	case string(found) != want:
+	case found == "":
+		return b.Write(ctx, []Entry{{formatKey, []byte(want)}})
+	case found != want:
 		return fmt.Errorf("it has format %q, and this Waybill reads format %s; use the newer Waybill that wrote it", found, want)
 	}
 	return nil
@@ -57,16 +64,13 @@ func (b *Bolt) View(_ context.Context, _ []Key, fn func(Reader) error) error {
 
 // Update implements Store. A transaction that wrote nothing costs no sync.
 func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
-	tx, err := b.db.Begin(true)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails only once the transaction has ended
-	w := &boltTx{tx: tx, now: b.now()}
-	if err := fn(w); err != nil || !w.dirty {
-		return err
-	}
-	return tx.Commit()
+	return b.db.Update(func(tx *bbolt.Tx) error {
+		w := &boltTx{tx: tx, now: b.now()}
+		if err := fn(w); err != nil || w.dirty {
+			return err
+		}
+		return boltfile.ErrUnchanged
+	})
 }
 
 // Write implements Store.
