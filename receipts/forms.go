@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // A record leaves the log as a line of JSON, or as a token: one opaque string
@@ -57,7 +59,7 @@ func appendPath(dst []byte, path []tlog.Hash) []byte {
 func (p Proven) AppendLine(dst []byte) []byte {
 	dst = append(append(dst, p.JSON[:len(p.JSON)-1]...), linePath...)
 	dst = append(lineEncoding.AppendEncode(dst, pathBytes(p.Path)), lineCheckpoint...)
-	return append(appendQuoted(dst, p.Checkpoint.Note), lineEnd+"\n"...)
+	return append(quickjson.AppendQuote(dst, p.Checkpoint.Note), lineEnd+"\n"...)
 }
 
 // WriteLines writes each record as a line that verifies alone.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // VerifyExport checks records that have left the log, with nothing but the keys.
@@ -84,7 +86,7 @@ func (v *exportAudit) open(spelled []byte, quoted bool) (c *Checkpoint, err erro
 	}
 	note := spelled
 	if quoted {
-		if note, err = jsontext.AppendUnquote(nil, spelled); err != nil || !bytes.Equal(appendQuoted(nil, note), spelled) {
+		if note, err = jsontext.AppendUnquote(nil, spelled); err != nil || !bytes.Equal(quickjson.AppendQuote(nil, note), spelled) {
 			return nil, errBadProof
 		}
 	}

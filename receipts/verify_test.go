@@ -19,6 +19,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 func TestChangingAnyByteOfAnExportedRecordFails(t *testing.T) {
@@ -159,7 +161,7 @@ func TestASIEMsExportVerifiesInAnyOrderWithDuplicates(t *testing.T) {
 	}
 	random.Shuffle(len(tokens), func(i, j int) { tokens[i], tokens[j] = tokens[j], tokens[i] })
 	o := VerifyOptions{Keys: append(l.Keys(), other.Keys()...), Checkpoint: must(l.Checkpoint()).Note}
-	quoted := func(token string) string { return string(appendQuoted(nil, "<134>1 - - "+event(token))) }
+	quoted := func(token string) string { return string(quickjson.AppendQuote(nil, "<134>1 - - "+event(token))) }
 
 	for name, shape := range map[string]struct {
 		open, between, close string
@@ -277,7 +279,7 @@ func FuzzVerifyExport(f *testing.F) {
 	f.Add(lines)
 	f.Add(event(batch[1].Token()))
 	f.Add(`{"signed_records":["` + CompactTokens(batch)[0] + `","` + token(formBare, batch[1].JSON, []byte("o")) + `"]}`)
-	f.Add(`{"_raw":` + string(appendQuoted(nil, event(batch[0].Checkpoint.Token()))) + `}`)
+	f.Add(`{"_raw":` + string(quickjson.AppendQuote(nil, event(batch[0].Checkpoint.Token()))) + `}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		v := newExportAudit(must(newAudit(VerifyOptions{Keys: []string{key}})))
 		if v.read(t.Context(), strings.NewReader(text)) != nil {

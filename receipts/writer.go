@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/waybill-proxy/waybill/receipts/gather"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // How much of the journal may be waiting for a segment when a record is added.
@@ -201,7 +202,7 @@ func (w *writer) unnumber(p *pending) {
 
 func (l *Log) runCount(id string) (*runCount, error) {
 	w := &l.writer
-	w.scratch = appendQuoted(w.scratch[:0], id)
+	w.scratch = quickjson.AppendQuote(w.scratch[:0], id)
 	key := w.scratch[1 : len(w.scratch)-1]
 	if run := w.runs[string(key)]; run != nil {
 		return run, nil

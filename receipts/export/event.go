@@ -10,6 +10,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/receipts"
 	"github.com/waybill-proxy/waybill/receipts/export/sink"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // An event is a record or a checkpoint in OCSF. It lasts until its encoder is next used.
@@ -80,7 +81,7 @@ const kindCheckpoint = "checkpoint"
 func checkpointEvent(c *receipts.Checkpoint, node string, now time.Time) event {
 	digest := sha256.Sum256([]byte(c.Note))
 	entry := fmt.Appendf(nil, `{"kind":"%s","id":"%[1]s-%x","time":"%s","node":%s,"checkpoint":{"origin":%s,"size":%d,"root":"%s"}}`,
-		kindCheckpoint, digest[:16], now.UTC().Format(time.RFC3339Nano), appendQuoted(nil, node), appendQuoted(nil, c.Origin), c.Size, c.Root)
+		kindCheckpoint, digest[:16], now.UTC().Format(time.RFC3339Nano), quickjson.AppendQuote(nil, node), quickjson.AppendQuote(nil, c.Origin), c.Size, c.Root)
 	return new(encoder).encode(0, receipts.Entry{JSON: entry}, math.MaxInt, checkpointToken(c))
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/waybill-proxy/waybill/receipts/export/sink"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // otlpSeverities are INFO, INFO2, WARN and ERROR.
@@ -25,7 +26,7 @@ type otlp struct {
 func newOTLP(c sink.Config, node string) *otlp {
 	return &otlp{httpSink: newHTTPSink(c, "Bearer", "/v1/logs"), head: `{"resourceLogs":[{"resource":{"attributes":[` +
 		`{"key":"service.name","value":{"stringValue":"waybill"}},` +
-		`{"key":"service.instance.id","value":{"stringValue":` + string(appendQuoted(nil, node)) + `}}]},` +
+		`{"key":"service.instance.id","value":{"stringValue":` + string(quickjson.AppendQuote(nil, node)) + `}}]},` +
 		`"scopeLogs":[{"scope":{"name":"waybill"},"logRecords":[`}
 }
 
@@ -65,11 +66,11 @@ func (s *otlp) send(ctx context.Context, events []event) (rejected []rejection, 
 	return rejected, nil
 }
 
-// appendAsString is appendQuoted for compact JSON, in which only quotes and
+// appendAsString is quickjson.AppendQuote for compact JSON, in which only quotes and
 // backslashes can need an escape. It copies the long signed record whole.
 func appendAsString(dst, compact []byte) []byte {
 	if bytes.IndexByte(compact, '\\') >= 0 {
-		return appendQuoted(dst, compact)
+		return quickjson.AppendQuote(dst, compact)
 	}
 	dst = append(dst, '"')
 	for {

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/waybill-proxy/waybill/receipts/export/sink"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // ackPollEvery is the least time between two questions about acknowledgements.
@@ -54,7 +55,7 @@ func newSplunk(c sink.Config) *splunk {
 func (s *splunk) send(ctx context.Context, events []event) ([]rejection, error) {
 	shared := `,"source":"waybill","sourcetype":"waybill:ocsf"`
 	if s.config.Index != "" {
-		shared += `,"index":` + string(appendQuoted(nil, s.config.Index))
+		shared += `,"index":` + string(quickjson.AppendQuote(nil, s.config.Index))
 	}
 	body := s.body[:0]
 	for _, e := range events {

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // A view is a record taken apart for an OCSF event. Each value is JSON, points
@@ -43,7 +44,7 @@ func (v *view) read(e receipts.Entry, maxValue int) {
 		}
 		v.rest = append(append(append(v.rest, '"'), name...), `":`...)
 		if (value[0] == '{' || value[0] == '[') && freeForm[string(name)] {
-			v.rest = appendQuoted(v.rest, value)
+			v.rest = quickjson.AppendQuote(v.rest, value)
 		} else {
 			v.rest = append(v.rest, value...)
 		}
@@ -164,10 +165,4 @@ func splitOrigin(origin []byte) (scheme, host, port []byte) {
 
 func isPort(digits []byte) bool {
 	return len(digits) > 0 && len(digits) <= 5 && digits[0] != '0' && len(bytes.TrimLeft(digits, "0123456789")) == 0
-}
-
-// appendQuoted appends a JSON string. Bytes that are not UTF-8 become U+FFFD.
-func appendQuoted[Text ~string | ~[]byte](dst []byte, s Text) []byte {
-	dst, _ = jsontext.AppendQuote(dst, s)
-	return dst
 }
