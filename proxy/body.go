@@ -3,7 +3,6 @@ package proxy
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"hash"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // A requestBody is what an exchange sends: held whole, or streamed from the
@@ -57,16 +57,11 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	}
 	if b.hash != nil {
 		if b.hash.Write(p[:n]); err != nil {
-			b.digest.Store(new(digestText(b.hash.Sum(nil))))
+			b.digest.Store(new(receipts.DigestText(b.hash.Sum(nil))))
 		}
 	}
 	b.ended.Store(err != nil)
 	return n, err
-}
-
-func digestText(sum []byte) string {
-	var text [len("sha256:") + 2*sha256.Size]byte
-	return string(hex.AppendEncode(append(text[:0], "sha256:"...), sum))
 }
 
 // prepare readies the body to be sent. One that has already arrived is taken
@@ -84,7 +79,7 @@ func (b *requestBody) prepare() error {
 		b.hash = sha256.New()
 	case len(b.whole) > 0:
 		sum := sha256.Sum256(b.whole)
-		x.Record.BodySHA256 = digestText(sum[:])
+		x.Record.BodySHA256 = receipts.DigestText(sum[:])
 	}
 	return nil
 }

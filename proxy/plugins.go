@@ -95,6 +95,9 @@ func (x *exchange) follow(ctx context.Context) {
 	x.cleanup = append(x.cleanup, func() { stop() })
 }
 
+// Stop implements chain.Gate.
+func (x *exchange) Stop(why *denial.Error) { x.cut(why) }
+
 // Written implements chain.Gate.
 func (x *exchange) Written() bool { return x.written.Load() }
 

@@ -104,7 +104,7 @@ func (x *exchange) settle(refusal *denial.Error) bool {
 // durable first, so that the id given to the client is never a false one.
 func (x *exchange) file(refusal *denial.Error) *denial.Error {
 	s, receipt := x.server, x.Record
-	if len(x.Done) > 0 || x.Answer != nil || refusal != nil {
+	if x.parent != nil || refusal != nil {
 		receipt = new(*receipt) // it may still be looked at, and the log goes on to change it
 	}
 	if refusal != nil {

@@ -112,7 +112,7 @@ func (x *Exchange) writeCall() {
 	if len(x.Call.Meta) > 0 {
 		meta = x.Call.Meta.JSON()
 	}
-	params := x.RPC.Message.Params.With("arguments", x.Call.Arguments).With("_meta", meta)
+	params := append(make(mcp.Object, 0, 8), x.RPC.Message.Params...).Set("arguments", x.Call.Arguments).Set("_meta", meta)
 	x.SetBody(mcp.Request(x.Call.ID, mcp.ToolsCall, params))
 }
 

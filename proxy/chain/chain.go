@@ -90,6 +90,8 @@ type Gate interface {
 	// Reserve counts n more bytes against the memory for inspected messages,
 	// until release is called or the exchange ends.
 	Reserve(n int64) (release func(), err error)
+	// Stop ends the exchange and its parts from any goroutine, for this reason.
+	Stop(why *denial.Error)
 	// Written reports whether any byte of the request may have left.
 	Written() bool
 	// Fork returns an Exchange for one part of this one, such as a chunk: the

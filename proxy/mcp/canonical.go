@@ -3,12 +3,13 @@ package mcp
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"regexp"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // maxPlainZeros is how many trailing zeros a whole number may have and still
@@ -109,7 +110,7 @@ func Equal(a, b jsontext.Value) bool {
 // Digest returns sha256:HEX of data.
 func Digest(data []byte) string {
 	sum := sha256.Sum256(data)
-	return "sha256:" + hex.EncodeToString(sum[:])
+	return receipts.DigestText(sum[:])
 }
 
 var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)

@@ -11,6 +11,8 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // Errors that callers tell apart.
@@ -41,6 +43,9 @@ type Message struct {
 	Result Object
 
 	envelope Object
+	subject  string
+	// room holds the members of most messages.
+	room struct{ envelope, body [4]Member }
 }
 
 var (
@@ -55,32 +60,29 @@ var (
 // error it returns whatever it had read, for the id.
 func ParseClient(raw []byte, maxDepth int) (*Message, error) {
 	m := &Message{Raw: raw}
-	var collect func(s *scanner, into *Object) error
-	collect = func(s *scanner, into *Object) error {
-		return s.members(func(name string) error {
-			var child *Object
-			switch {
-			case into == &m.envelope && name == "params":
-				child = &m.Params
-			case into == &m.envelope && name == "result":
-				child = &m.Result
-			case into == &m.Params && name == "_meta":
-				child = &m.Meta
-			}
-			value, err := s.span(func() error {
-				if child == nil || s.decoder.PeekKind() == 'n' {
-					return s.check(maxDepth)
-				}
-				return collect(s, child)
-			})
-			*into = append(*into, Member{name, value})
-			return err
-		})
-	}
-	if err := m.read(strict, func(s *scanner) error { return collect(s, &m.envelope) }); err != nil {
+	if err := m.read(strict, func(s *scanner) error { return m.collect(s, &m.envelope, maxDepth) }); err != nil {
 		return m, err
 	}
 	return m, m.checkClient()
+}
+
+// collect reads the envelope, or one of the objects in it that Message holds.
+func (m *Message) collect(s *scanner, into *Object, maxDepth int) error {
+	return s.collect(into, func(name string) error {
+		var child *Object
+		switch {
+		case into == &m.envelope && name == "params":
+			child, m.Params = &m.Params, m.room.body[:0]
+		case into == &m.envelope && name == "result":
+			child = &m.Result
+		case into == &m.Params && name == "_meta":
+			child = &m.Meta
+		}
+		if child == nil || s.decoder.PeekKind() == 'n' {
+			return s.check(maxDepth)
+		}
+		return m.collect(s, child, maxDepth)
+	})
 }
 
 // ParseServer reads a message on its way to a client. It is strict about the
@@ -88,20 +90,13 @@ func ParseClient(raw []byte, maxDepth int) (*Message, error) {
 func ParseServer(raw []byte) (*Message, error) {
 	m := &Message{Raw: raw}
 	err := m.read(lenient, func(s *scanner) error {
-		return s.members(func(name string) error {
-			value, err := s.span(func() error {
-				if name != "result" || s.decoder.PeekKind() != '{' {
-					_, err := s.skip()
-					return err
-				}
-				return s.members(func(name string) error {
-					value, err := s.skip()
-					m.Result = append(m.Result, Member{name, value})
-					return err
-				})
-			})
-			m.envelope = append(m.envelope, Member{name, value})
-			return err
+		return s.collect(&m.envelope, func(name string) error {
+			if name != "result" || s.decoder.PeekKind() != '{' {
+				_, err := s.skip()
+				return err
+			}
+			m.Result = m.room.body[:0]
+			return s.collectAll(&m.Result)
 		})
 	})
 	if err != nil {
@@ -111,10 +106,11 @@ func ParseServer(raw []byte) (*Message, error) {
 }
 
 // read scans the message and checks its envelope.
-func (m *Message) read(options []jsontext.Options, read func(*scanner) error) error {
+func (m *Message) read(options jsontext.Options, read func(*scanner) error) error {
 	if jsontext.Value(m.Raw).Kind() == '[' {
 		return ErrBatch
 	}
+	m.envelope = m.room.envelope[:0]
 	err := scan(m.Raw, options, read)
 	id := m.envelope.Get("id")
 	if id.Kind() == '"' || id.Kind() == '0' && !bytes.ContainsAny(id, ".eE") {
@@ -131,7 +127,7 @@ func (m *Message) read(options []jsontext.Options, read func(*scanner) error) er
 		}
 	}
 	switch {
-	case m.envelope.Text("jsonrpc") != "2.0":
+	case !Equal(m.envelope.Get("jsonrpc"), jsonrpcVersion.Value):
 		return errors.New(`"jsonrpc" must be "2.0"`)
 	case parts != 1:
 		return errors.New("a message needs exactly one of method, result and error")
@@ -148,6 +144,9 @@ func (m *Message) read(options []jsontext.Options, read func(*scanner) error) er
 }
 
 func (m *Message) checkClient() error {
+	if name := m.Method.subject(); name != "" {
+		m.subject = m.Params.Text(name)
+	}
 	if err := only(m.envelope, envelopeNames, "a JSON-RPC message"); err != nil {
 		return err
 	}
@@ -163,8 +162,8 @@ func (m *Message) checkClient() error {
 	if m.Method.Known() && m.Method.IsNotification() != (m.ID == nil) {
 		return fmt.Errorf("%s: a request needs an id, and a notification must have none", m.Method)
 	}
-	if subject := m.Method.subject(); subject != "" && m.Params.Text(subject) == "" {
-		return fmt.Errorf("%s needs a string in params.%s", m.Method, subject)
+	if name := m.Method.subject(); name != "" && m.subject == "" {
+		return fmt.Errorf("%s needs a string in params.%s", m.Method, name)
 	}
 	if kind := m.Params.Get("arguments").Kind(); kind != 0 && kind != '{' && kind != 'n' {
 		return errors.New("params.arguments must be an object")
@@ -185,12 +184,7 @@ func only(o Object, known []string, where string) error {
 }
 
 // Subject is the tool, prompt, resource or task that a request names, if any.
-func (m *Message) Subject() string {
-	if name := m.Method.subject(); name != "" {
-		return m.Params.Text(name)
-	}
-	return ""
-}
+func (m *Message) Subject() string { return m.subject }
 
 // Error returns a response's error object, or nil.
 func (m *Message) Error() jsontext.Value { return m.envelope.Get("error") }
@@ -210,11 +204,13 @@ var jsonrpcVersion = Member{"jsonrpc", Quote("2.0")}
 
 // Request writes a request, or a notification if id is nil.
 func Request(id jsontext.Value, method Method, params Object) []byte {
-	message := append(make(Object, 0, 4), jsonrpcVersion)
+	const frame = len(`{"jsonrpc":"2.0","id":,"method":"","params":}`)
+	out := append(make([]byte, 0, frame+len(id)+len(method)+params.size()), `{"jsonrpc":"2.0"`...)
 	if id != nil {
-		message = append(message, Member{"id", id})
+		out = append(append(out, `,"id":`...), id...)
 	}
-	return append(message, Member{"method", Quote(string(method))}, Member{"params", params.JSON()}).JSON()
+	out = quickjson.AppendQuote(append(out, `,"method":`...), method)
+	return append(params.Append(append(out, `,"params":`...)), '}')
 }
 
 // Response writes the response that carries result.

@@ -22,8 +22,8 @@ type leg struct {
 	// chunk is a chunk's own operation id, and size how many records of a batch the leg carries.
 	chunk string
 	size  int
-	// before is the operation as it stood until the claim.
-	before review.Operation
+	// before is how the operation stood until the claim.
+	before review.Settlement
 	// claimed is true once the ledger has it as sending, and over once it is settled.
 	claimed, over bool
 	// effect says whether the server acted, and is nil if that is not known.
@@ -35,7 +35,7 @@ type leg struct {
 // last of all. If the response cannot hold a result, the leg is over on return.
 func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error) {
 	x := l.exchange
-	l.before = l.op
+	l.before = review.Settlement{State: l.op.State, Resume: l.op.Resume, TaskID: l.op.TaskID}
 	if l.op.ID != "" {
 		digest := x.Call.Canonical.ArgumentsDigest
 		if l.chunk != "" {

@@ -24,6 +24,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // A Plugin is the last in the chain, and comes after the arguments plugin.
@@ -157,11 +158,10 @@ func (c *call) authority() review.Authority {
 // measure finds the call's effect hash and its records.
 func (c *call) measure() error {
 	canonical := c.x.Call.Canonical
-	c.effectHash = mcp.Digest(mcp.Object{
-		{Name: "arguments_digest", Value: mcp.Quote(canonical.ArgumentsDigest)},
-		{Name: "tenant", Value: mcp.Quote(c.scope.Tenant)},
-		{Name: "tool", Value: mcp.Quote(c.x.Call.Name)},
-	}.JSON())
+	effect := quickjson.AppendQuote(append(make([]byte, 0, 256), `{"arguments_digest":`...), canonical.ArgumentsDigest)
+	effect = quickjson.AppendQuote(append(effect, `,"tenant":`...), c.scope.Tenant)
+	effect = quickjson.AppendQuote(append(effect, `,"tool":`...), c.x.Call.Name)
+	c.effectHash = mcp.Digest(append(effect, '}'))
 	c.count, c.records = 1, nil
 	batch := c.rules.Batch
 	if batch == nil {

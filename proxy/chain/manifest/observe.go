@@ -72,25 +72,30 @@ func audienceOf(r *http.Request) uint16 {
 func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer, reuse time.Duration) (*observation, error) {
 	facts := peer.Facts()
 	key := viewpointOf(x, facts)
-	o := &observation{done: make(chan struct{}), peer: facts, at: p.config.Review.Now()}
+	begin := func() *observation {
+		return &observation{began: time.Now(), at: p.config.Review.Now(), done: make(chan struct{}), peer: facts}
+	}
 	p.starting.Lock()
-	latest, _ := p.observations.Get(key)
-	share := latest != nil && !latest.failed() && (latest.began.After(x.Departed) || reuse > 0 && o.at.Sub(latest.at) < reuse)
-	if o.began = time.Now(); !share {
+	o, _ := p.observations.Get(key)
+	share := o != nil && (!o.over() || o.ok) && (o.began.After(x.Departed) || reuse > 0 && p.config.Review.Now().Sub(o.at) < reuse)
+	if !share {
+		o = begin()
 		p.observations.Put(key, o, observationBytes)
 	}
 	p.starting.Unlock()
 	if share {
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-latest.done:
+		if !o.over() {
+			select {
+			case <-ctx.Done():
+				return nil, context.Cause(ctx)
+			case <-o.done:
+			}
 		}
 		// A failure is not shared: it may have been the other call's alone.
-		if latest.ok {
-			return latest, nil
+		if o.ok {
+			return o, nil
 		}
-		o.began, o.at = time.Now(), p.config.Review.Now()
+		o = begin()
 	}
 	defer close(o.done)
 	err := p.fill(ctx, x, o, func(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
@@ -113,10 +118,10 @@ func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer
 // observationBytes is roughly what an observation takes without its pages.
 const observationBytes = 512
 
-func (o *observation) failed() bool {
+func (o *observation) over() bool {
 	select {
 	case <-o.done:
-		return !o.ok
+		return true
 	default:
 		return false
 	}

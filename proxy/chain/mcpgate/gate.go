@@ -8,6 +8,7 @@ import (
 	"errors"
 	"mime"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/waybill-proxy/waybill/proxy/chain"
@@ -26,7 +27,9 @@ type Gate struct {
 }
 
 // New returns a gate that keeps the ownership of sessions and tasks in owners.
-func New(owners Owners) *Gate { return &Gate{owners: owners, late: lateResults{Limit: maxLateResults}} }
+func New(owners Owners) *Gate {
+	return &Gate{owners: owners, unsent: unsentCalls{calls: map[*exchange]struct{}{}}, late: lateResults{Limit: maxLateResults}}
+}
 
 // Handle implements chain.Plugin.
 func (g *Gate) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
@@ -43,6 +46,8 @@ func (g *Gate) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (
 		return next(ctx, x)
 	}
 	e := &exchange{Exchange: x, gate: g}
+	// Room for the hooks of the plugins that follow.
+	x.Confirm, x.Recheck, x.Done = slices.Grow(x.Confirm, 4), slices.Grow(x.Recheck, 4), slices.Grow(x.Done, 8)
 	resp, err := e.run(ctx, next)
 	if err != nil && x.Request.Method == http.MethodPost {
 		e.takeOverAnswer()
@@ -72,6 +77,9 @@ type exchange struct {
 	answered bool
 	// hangUp ends a request that listens for the server's notifications.
 	hangUp context.CancelCauseFunc
+	// ownKey and unsent are set for a call.
+	ownKey requestKey
+	unsent unsentCall
 }
 
 func (e *exchange) run(ctx context.Context, next chain.Next) (*http.Response, error) {
@@ -88,11 +96,11 @@ func (e *exchange) run(ctx context.Context, next chain.Next) (*http.Response, er
 	}
 	sending := ctx
 	if e.Call != nil {
-		sending = e.gate.unsent.track(ctx, e)
+		e.gate.unsent.track(e)
 	} else if e.RPC.Listens(e.Request) {
 		sending, e.hangUp = context.WithCancelCause(ctx)
 	}
-	e.Request.Header.Set("Accept-Encoding", "identity")
+	e.Request.Header["Accept-Encoding"] = []string{"identity"}
 	resp, err := next(sending, e.Exchange)
 	if errors.Is(err, context.Canceled) {
 		return nil, context.Cause(sending)

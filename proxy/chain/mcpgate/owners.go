@@ -66,59 +66,47 @@ func (e *exchange) key(id jsontext.Value) requestKey {
 // unsentCalls lets notifications/cancelled stop a call that is still held. The
 // server has not seen that call, so the notification alone would do nothing.
 type unsentCalls struct {
-	mu sync.Mutex
-	// Clients that have no session may be using the same id at once.
-	calls map[requestKey]map[*unsentCall]struct{}
+	mu    sync.Mutex
+	calls map[*exchange]struct{}
 }
 
-type unsentCall struct {
-	stop context.CancelCauseFunc
-	// claimed is set by whichever comes first: the cancellation or the first byte.
-	claimed, cancelled atomic.Bool
-}
+// An unsentCall is claimed by whichever comes first: the cancellation or the first byte.
+type unsentCall struct{ claimed, cancelled atomic.Bool }
 
 var errCancelled = denial.MCPCancelled.Hintf("the client cancelled this call before it was sent")
 
-// track returns a context that ends if the call is cancelled before it is sent.
-// Once a part of it has been sent, a cancellation only stops further parts.
-func (u *unsentCalls) track(ctx context.Context, e *exchange) context.Context {
-	key, call := e.key(e.message.ID), new(unsentCall)
-	ctx, call.stop = context.WithCancelCause(ctx)
+// track has e stopped if it is cancelled before it is sent. Once a part of it
+// has been sent, a cancellation only stops further parts.
+func (u *unsentCalls) track(e *exchange) {
+	e.ownKey = e.key(e.message.ID)
 	u.mu.Lock()
-	if u.calls == nil {
-		u.calls = map[requestKey]map[*unsentCall]struct{}{}
-	}
-	if u.calls[key] == nil {
-		u.calls[key] = map[*unsentCall]struct{}{}
-	}
-	u.calls[key][call] = struct{}{}
+	u.calls[e] = struct{}{}
 	u.mu.Unlock()
 
-	e.Guard(func(x *chain.Exchange) {
-		x.Recheck = append(x.Recheck, func(context.Context, *policy.Caller, *policy.Policy) error {
-			if call.claimed.Store(true); call.cancelled.Load() {
-				return errCancelled
-			}
-			return nil
-		})
-	})
-	// The context needs no cancelling here: its parent ends with the exchange.
+	recheck := func(context.Context, *policy.Caller, *policy.Policy) error {
+		if e.unsent.claimed.Store(true); e.unsent.cancelled.Load() {
+			return errCancelled
+		}
+		return nil
+	}
+	e.Guard(func(x *chain.Exchange) { x.Recheck = append(x.Recheck, recheck) })
 	e.Done = append(e.Done, func(*denial.Error) {
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		if delete(u.calls[key], call); len(u.calls[key]) == 0 {
-			delete(u.calls, key)
-		}
+		delete(u.calls, e)
 	})
-	return ctx
 }
 
+// cancel stops every call that has key: clients with no session may share an id.
 func (u *unsentCalls) cancel(key requestKey) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for call := range u.calls[key] {
-		if call.cancelled.Store(true); !call.claimed.Swap(true) {
-			call.stop(errCancelled)
+	for e := range u.calls {
+		if e.ownKey != key {
+			continue
+		}
+		if e.unsent.cancelled.Store(true); !e.unsent.claimed.Swap(true) {
+			e.Stop(errCancelled)
 		}
 	}
 }
