@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,6 +10,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/clientenv"
 	"github.com/waybill-proxy/waybill/proxy/confine"
 	"github.com/waybill-proxy/waybill/proxy/gateway"
+	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 )
 
@@ -19,8 +21,13 @@ func (c *confined) launch(args []string, run *openRun) (exitStatus, error) {
 	run.settings.Proxy.Scheme, run.settings.Proxy.Host = "http", confine.ProxyAddress
 	spec := c.complete(args, run)
 	spec.Replace = systemTrust(run.settings.TrustDir)
-	if err := c.warnOfUnfrozen(spec); err != nil {
-		return 1, err
+	if !c.remote {
+		exposure, err := node.NewExposure(c.app.paths)
+		if err != nil {
+			return 1, err
+		}
+		spec.Exposed = exposure.Add
+		defer c.closeExposure(exposure)
 	}
 	sandbox, err := confine.New(spec)
 	if err != nil {
@@ -48,16 +55,14 @@ func (c *confined) launch(args []string, run *openRun) (exitStatus, error) {
 	return exitStatus(status), err
 }
 
-func (c *confined) warnOfUnfrozen(spec confine.Spec) error {
-	if c.app.json { // Standard error is then the summary's.
-		return nil
+func (c *confined) closeExposure(exposure *node.Exposure) {
+	inDoubt, err := exposure.Close()
+	if len(inDoubt) > 0 {
+		err = fmt.Errorf("%w; `waybill reload` shows what changed, and asks whether to accept it", node.ReplacedError(inDoubt))
 	}
-	unfrozen, err := confine.Unfrozen(spec)
-	for _, path := range unfrozen {
-		c.app.notef("waybill: warning: the command can add files beside the policy %s, "+
-			"so it could alter what an editor saves there during the run; give the policy a folder of its own", path)
+	if err != nil && !c.app.json { // With --json, standard error is the summary's.
+		c.app.notef("waybill: %s", err)
 	}
-	return err
 }
 
 // systemTrust maps the files of roots that programs read unasked to the run's own, in dir.

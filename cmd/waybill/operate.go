@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waybill-proxy/waybill/proxy/admin"
+	"github.com/waybill-proxy/waybill/proxy/advice"
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 )
@@ -88,14 +89,22 @@ func (a *app) showStatus(s admin.ServerStatus) {
 
 func newReload(a *app) *cobra.Command {
 	var req admin.ReloadRequest
+	var yes bool
 	cmd := &cobra.Command{
 		Use:   "reload",
 		Short: "Put the policy file in force",
 		Long: `Put the policy file in force, all at once. When this returns, streams that lost
-their binding are closed. After an error, the old policy stays in force.`,
+their binding are closed. After an error, the old policy stays in force.
+If a file was replaced in a folder where a confined run could write, this shows
+the change and asks first.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			req.Policy = a.client.NamedPolicy()
 			r, err := admin.Reload.Call(cmd.Context(), a.client, req)
+			if err != nil {
+				if err = a.acceptReplaced(err, yes); err == nil {
+					r, err = admin.Reload.Call(cmd.Context(), a.client, req)
+				}
+			}
 			if err != nil {
 				return err
 			}
@@ -104,7 +113,27 @@ their binding are closed. After an error, the old policy stays in force.`,
 		},
 	}
 	cmd.Flags().BoolVar(&req.AllowRollback, "allow-rollback", false, rollbackHelp)
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "accept files that were replaced within a confined run's reach, without asking")
 	return cmd
+}
+
+// acceptReplaced asks a person about the files that a confined run may have
+// altered. If there are none, it returns the reload's own refusal.
+func (a *app) acceptReplaced(refusal error, yes bool) error {
+	p, err := a.lastPolicy()
+	if err != nil {
+		return refusal
+	}
+	replaced, err := a.paths.Replaced(p)
+	if err != nil || len(replaced) == 0 {
+		return refusal
+	}
+	a.notef("waybill: %s", node.ReplacedError(replaced))
+	a.notef("%s", block(cmp.Or(advice.Diff(p.File, a.paths.LastSource(), p.Source), "The policy itself is unchanged.")))
+	if err := a.confirm(yes, "Is this just what you saved?"); err != nil {
+		return err
+	}
+	return a.paths.Accept(p)
 }
 
 // noteIfIdle keeps a person who named the wrong state folder from trusting the result.

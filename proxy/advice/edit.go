@@ -2,6 +2,7 @@ package advice
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -71,14 +72,17 @@ func (e *editor) finish(summary string) (*Edit, error) {
 	if e.err != nil {
 		return nil, fmt.Errorf("make this edit by hand (%s): %w", summary, e.err)
 	}
-	before, _ := policy.Text(p.Source) // newDocument has read it.
-	name := "policy"
-	if p.File != "" {
-		name = p.File
+	return &Edit{Summary: summary, Diff: Diff(cmp.Or(p.File, "policy"), p.Source, e.text), Base: p.Digest, before: p, after: after}, nil
+}
+
+// Diff shows in unified form how two policies that load differ.
+func Diff(name string, before, after []byte) string {
+	plain := func(source []byte) []byte {
+		text, _ := policy.Text(source)
+		return bytes.ReplaceAll(text, []byte("\r"), nil)
 	}
-	unified := diff.Diff(name, bytes.ReplaceAll(before, []byte("\r"), nil), name, bytes.ReplaceAll(e.text, []byte("\r"), nil))
-	_, unified, _ = bytes.Cut(unified, []byte("\n"))
-	return &Edit{Summary: summary, Diff: string(unified), Base: p.Digest, before: p, after: after}, nil
+	_, unified, _ := bytes.Cut(diff.Diff(name, plain(before), name, plain(after)), []byte("\n"))
+	return string(unified)
 }
 
 // Add is the edit that appends drafts to a policy's bindings.

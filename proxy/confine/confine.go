@@ -42,6 +42,9 @@ type Spec struct {
 	// Publish leads from the host's loopback to the command's, and HostPorts back.
 	Publish   []Forward `json:"publish"`
 	HostPorts []Forward `json:"host_ports"`
+	// Exposed, if set, is told of each policy and each file of a plan whose way
+	// has names in folders where the command may write, and of those names.
+	Exposed func(ways map[string][]string) error `json:"-"`
 }
 
 // A Plan is what the policy in force asks of a confined run. The server sends

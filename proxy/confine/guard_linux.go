@@ -15,6 +15,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/waybill-proxy/waybill/proxy/problem"
 )
 
 // A guard keeps files from the command. Three things make that hold:
@@ -23,9 +25,11 @@ import (
 //   - Every folder and link on the way to it is pinned, so that none can be
 //     renamed or removed to put another file at its path.
 //   - The host can still rename a new file over it, which drops the cover. So
-//     its folder is frozen or, if the command works there, watched.
+//     its folder is frozen or, if the command works there, watched. Then the
+//     command may have been at the new file first: a secret's ends the run, and
+//     the launcher learns what is exposed, so that no such file loads unasked.
 type guard struct {
-	private, policies, readOnly, secrets []string
+	private, policies, files, readOnly, secrets []string
 
 	working string
 	// open are the folders that the command must be able to write in.
@@ -34,9 +38,11 @@ type guard struct {
 	// backstage holds the mounts that pin.
 	backstage place
 
-	mu      sync.Mutex
-	pinned  map[inode]bool
-	steps   map[string]bool
+	mu     sync.Mutex
+	pinned map[inode]bool
+	steps  map[string]bool
+	// ways has the steps to each file that is covered.
+	ways    map[string][]string
 	watcher *fsnotify.Watcher
 }
 
@@ -46,7 +52,7 @@ type inode struct{ device, number uint64 }
 const maxFrozenEntries = 128
 
 func newGuard(spec Spec) (*guard, error) {
-	g := &guard{private: spec.Private, policies: spec.Policies, pinned: map[inode]bool{}, steps: map[string]bool{}}
+	g := &guard{private: spec.Private, policies: spec.Policies, pinned: map[inode]bool{}, steps: map[string]bool{}, ways: map[string][]string{}}
 	binary, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -61,23 +67,20 @@ func newGuard(spec Spec) (*guard, error) {
 	return g, err
 }
 
-// add takes on the files of a plan. Those of an earlier one stay guarded.
-func (g *guard) add(plan Plan) error {
+// add takes on the files of a plan. Those of an earlier one stay guarded. If a
+// guard cannot be kept up later, it calls fail.
+func (g *guard) add(plan Plan, fail func(error)) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.secrets = union(g.secrets, plan.Secrets)
-	g.readOnly = union(g.readOnly, plan.Files)
+	g.secrets, g.files, g.readOnly = union(g.secrets, plan.Secrets), union(g.files, plan.Files), union(g.readOnly, plan.Files)
 	if g.watcher == nil {
-		return nil
+		return g.settle(fail)
 	}
 	return g.enforce()
 }
 
-// settle puts every guard in place and enters the working folder. If one
-// cannot be kept up later, it calls fail.
+// settle puts every guard in place and enters the working folder.
 func (g *guard) settle(fail func(error)) (err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
 	if g.watcher, err = fsnotify.NewWatcher(); err != nil {
 		return unavailable(fmt.Errorf("watch Waybill's files: %w", err), "raise the sysctl fs.inotify.max_user_instances")
 	}
@@ -86,7 +89,7 @@ func (g *guard) settle(fail func(error)) (err error) {
 		return err
 	}
 	for _, folder := range folders {
-		if entries, ok := fewEntries(folder); ok {
+		if entries, err := os.ReadDir(folder); err == nil && len(entries) <= maxFrozenEntries {
 			if err := freeze(folder, entries); err != nil {
 				return err
 			}
@@ -96,29 +99,19 @@ func (g *guard) settle(fail func(error)) (err error) {
 	return os.Chdir(g.working)
 }
 
-// fewEntries lists a folder, if it is small enough to freeze.
-func fewEntries(folder string) ([]os.DirEntry, bool) {
-	entries, err := os.ReadDir(folder)
-	return entries, err == nil && len(entries) <= maxFrozenEntries
-}
-
-// Unfrozen lists the policies of spec whose folders will not be frozen. The
-// command can open a file that is made there to replace one, and keep it open.
-func Unfrozen(spec Spec) (policies []string, _ error) {
-	g, err := newGuard(spec)
-	if err != nil {
-		return nil, err
-	}
-	freezable := g.freezable()
-	for _, path := range union(spec.Policies, nil) {
-		if slices.ContainsFunc(foldersOf(path), func(folder string) bool {
-			_, few := fewEntries(folder)
-			return !few || !slices.Contains(freezable, folder)
-		}) {
-			policies = append(policies, path)
+// exposed returns what Spec.Exposed is told.
+func (g *guard) exposed() map[string][]string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	ways := map[string][]string{}
+	for _, path := range union(g.policies, g.files) {
+		for _, step := range g.ways[path] {
+			if folder := filepath.Dir(step); !closedForGood(folder) || unix.Access(folder, unix.W_OK) == nil {
+				ways[path] = append(ways[path], step)
+			}
 		}
 	}
-	return policies, nil
+	return ways
 }
 
 // foldersOf returns the folders of a name and of the file that it leads to, if there is one.
@@ -165,7 +158,7 @@ func (g *guard) watch(fail func(error)) {
 			}
 			g.mu.Unlock()
 		case <-g.watcher.Errors: // Events were lost.
-			err = g.add(Plan{})
+			err = g.add(Plan{}, fail)
 		}
 		if err != nil {
 			fail(err)
@@ -175,7 +168,16 @@ func (g *guard) watch(fail func(error)) {
 
 // enforce covers whatever is not covered.
 func (g *guard) enforce() error {
-	for _, path := range slices.Concat(g.private, g.secrets) {
+	for _, path := range g.private {
+		if err := g.protect(path, conceal); err != nil {
+			return err
+		}
+	}
+	for _, path := range g.secrets {
+		if g.ways[path] != nil && inView(path) {
+			return problem.Hint(fmt.Errorf("the secret %s was replaced by a new file, which the command may have read", path),
+				"rotate it again. To rotate a secret during a run, write it in place, or keep it in a folder of its own outside the working folder")
+		}
 		if err := g.protect(path, conceal); err != nil {
 			return err
 		}
@@ -186,6 +188,12 @@ func (g *guard) enforce() error {
 		}
 	}
 	return nil
+}
+
+// inView reports whether a secret shows, and not its cover.
+func inView(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
 func conceal(path string) error {
@@ -212,13 +220,14 @@ func seal(path string) error {
 
 // protect pins the way to path, and applies how to each place at which its file shows.
 func (g *guard) protect(path string, how func(string) error) error {
-	file, err := g.follow(path)
+	file, way, err := g.follow(path)
 	if err != nil || file == "" {
 		return err
 	}
+	g.ways[path] = way
 	for _, alias := range g.aliases(file) {
 		if alias != file {
-			if alias, err = g.follow(alias); err != nil {
+			if alias, _, err = g.follow(alias); err != nil {
 				return err
 			}
 		}
@@ -231,7 +240,7 @@ func (g *guard) protect(path string, how func(string) error) error {
 
 // follow resolves path, and pins and watches each step. It returns "" for a
 // file that the command cannot get to.
-func (g *guard) follow(path string) (string, error) {
+func (g *guard) follow(path string) (file string, way []string, _ error) {
 	const maxLinks = 40
 	at, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
@@ -242,14 +251,14 @@ func (g *guard) follow(path string) (string, error) {
 			at = next
 			continue
 		}
-		g.steps[next] = true
+		g.steps[next], way = true, append(way, next)
 		if err := unlessGone(g.watcher.Add(at)); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return "", unavailable(fmt.Errorf("watch %s: %w", at, err), "raise the sysctl fs.inotify.max_user_watches")
+			return "", nil, unavailable(fmt.Errorf("watch %s: %w", at, err), "raise the sysctl fs.inotify.max_user_watches")
 		}
 		if err := g.pin(at, name); errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EACCES) && closedForGood(at) {
-			return "", nil
+			return "", nil, nil
 		} else if err != nil {
-			return "", err
+			return "", nil, err
 		}
 		target, notLink := os.Readlink(next)
 		if notLink != nil {
@@ -257,14 +266,14 @@ func (g *guard) follow(path string) (string, error) {
 			continue
 		}
 		if links++; links > maxLinks {
-			return "", nil
+			return "", nil, nil
 		}
 		if filepath.IsAbs(target) {
 			at = "/"
 		}
 		rest = append(strings.Split(target, "/"), rest...)
 	}
-	return at, nil
+	return at, way, nil
 }
 
 // closedForGood reports whether the command is unable to change a folder's mode.

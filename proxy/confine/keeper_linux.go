@@ -76,6 +76,8 @@ func (k *keeper) answer(sockets []Socket, err error) {
 	var n note
 	if err != nil {
 		n.Failure = problem.From(err)
+	} else {
+		n.Exposed = k.guard.exposed()
 	}
 	_ = k.channel.Send(n, sockets...) // The next Receive fails too.
 }
@@ -139,7 +141,7 @@ func sealDescriptors() error {
 }
 
 func (k *keeper) apply(plan Plan) ([]Socket, error) {
-	if err := k.guard.add(plan); err != nil {
+	if err := k.guard.add(plan, k.abandon); err != nil {
 		if k.command != 0 {
 			k.abandon(err)
 		}
@@ -164,9 +166,6 @@ func (k *keeper) end(status int, err error) {
 }
 
 func (k *keeper) start(withTerminal bool) {
-	if err := k.guard.settle(k.abandon); err != nil {
-		k.end(1, explain(err))
-	}
 	status, failed := 1, make(chan error)
 	go func() {
 		runtime.LockOSThread() // For good: the thread ends with the goroutine.

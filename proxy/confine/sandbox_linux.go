@@ -24,8 +24,9 @@ type note struct {
 	Resume *resumption `json:"resume,omitzero"`
 	Signal unix.Signal `json:"signal,omitzero"`
 
-	Failure *problem.Error `json:"failure,omitzero"`
-	Event   *event         `json:"event,omitzero"`
+	Exposed map[string][]string `json:"exposed,omitzero"`
+	Failure *problem.Error      `json:"failure,omitzero"`
+	Event   *event              `json:"event,omitzero"`
 }
 
 // A resumption sets the command going, with the terminal or without.
@@ -189,6 +190,8 @@ func (s *Sandbox) listen() {
 			s.events <- *n.Event
 		case n.Failure != nil:
 			s.answers <- answer{err: n.Failure}
+		case n.Exposed != nil && s.spec.Exposed != nil:
+			s.answers <- answer{sockets, s.spec.Exposed(n.Exposed)}
 		default:
 			s.answers <- answer{sockets: sockets}
 		}

@@ -74,6 +74,13 @@ func (p Paths) Summary() (policy.Summary, error) {
 	return a.Summary, err
 }
 
+// LastSource is the text of the policy that was last in force, or nil.
+func (p Paths) LastSource() []byte {
+	last, _ := readApplied(p) // With no digest, there is no copy.
+	text, _ := os.ReadFile(p.KeptPolicy(last.Digest))
+	return text
+}
+
 // LastInForce points p at the policy file that was last in force in the state
 // folder, unless somebody named one.
 func (p Paths) LastInForce() (Paths, error) {

@@ -77,7 +77,7 @@ func open(c Config, why purpose) (_ *Node, err error) {
 	if c.Now == nil {
 		c.Now = time.Now
 	}
-	n := &Node{Config: c, load: sync.OnceValues(c.LoadPolicy)}
+	n := &Node{Config: c, load: sync.OnceValues(func() (*policy.Policy, error) { return c.Paths.vetted(c.LoadPolicy()) })}
 	if n.lock, err = c.Paths.lock(stateLock); err != nil {
 		return nil, err
 	}

@@ -93,7 +93,7 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	if n.running.Err() != nil {
 		return Reloaded{}, errors.New("the server is stopping")
 	}
-	next, err := loadPolicy(n.Paths.Policy)
+	next, err := n.Paths.vetted(loadPolicy(n.Paths.Policy))
 	if err != nil {
 		return Reloaded{}, err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -84,12 +85,28 @@ func (l *loader) read(path string) ([]byte, error) {
 	if content, ok := l.files[path]; ok {
 		return content, nil
 	}
-	content, err := readFile(path)
+	content, err := ReadText(path)
 	if err == nil {
-		content, err = Text(content)
 		l.files[path] = content
 	}
 	return content, err
+}
+
+// ReadText returns the Text of a file of at most MaxFileBytes.
+func ReadText(path string) ([]byte, error) {
+	content, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return Text(content)
+}
+
+// Texts returns the Text of File and of each of Files, as they were loaded.
+func (p *Policy) Texts() map[string][]byte {
+	own, _ := Text(p.Source) // It has been parsed.
+	texts := map[string][]byte{p.File: own}
+	maps.Copy(texts, p.texts)
+	return texts
 }
 
 // Text returns a file's bytes as UTF-8 with no byte order mark.

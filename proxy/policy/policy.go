@@ -63,6 +63,7 @@ type Policy struct {
 	// Files are the absolute paths of every named file that was read at load.
 	Files []string
 
+	texts           map[string][]byte
 	ownRoute        *Route
 	trustDigest     string
 	sites           hostTable[*site]
@@ -109,7 +110,7 @@ func Parse(text []byte, dir string) (*Policy, error) {
 	if err := l.decode(root, "the policy", reflect.ValueOf(p).Elem()); err != nil {
 		return nil, err
 	}
-	p.Files = sortedKeys(l.files)
+	p.Files, p.texts = sortedKeys(l.files), l.files
 	slices.Sort(l.secrets)
 	p.SecretFiles = slices.Compact(l.secrets)
 	return p, nil
