@@ -16,6 +16,7 @@ import (
 // serveHTTP2 gives an intercepted connection to net/http, until it closes.
 func (c *client) serveHTTP2(conn *tls.Conn) {
 	limits := c.limits()
+	wire.Multiplex(conn)
 	listener := &oneConn{conn: conn, closed: make(chan struct{})}
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {

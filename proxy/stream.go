@@ -136,7 +136,7 @@ func (x *exchange) hostMismatch(where, presented string) *denial.Error {
 }
 
 func (c *client) intercept() {
-	conn := tls.Server(c.rest(), c.server.intercept)
+	conn := tls.Server(wire.Lean(c.rest()), c.server.intercept)
 	if err := c.handshake(conn); errors.Is(err, errWrongName) {
 		return
 	} else if err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/wire"
 )
 
 const (
@@ -160,7 +161,7 @@ func (p *Pool) connect(ctx context.Context, n *Network, g *group, want Want, all
 	if err != nil {
 		return nil, err
 	}
-	if want.Origin.Scheme == policy.HTTP {
+	if socket = wire.Lean(socket); want.Origin.Scheme == policy.HTTP {
 		c.offeredHTTP2 = true
 		return c.speakHTTP1(socket, *facts), nil
 	}

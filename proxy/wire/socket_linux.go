@@ -1,5 +1,21 @@
 package wire
 
-import "golang.org/x/sys/unix"
+import (
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
 
 const pollForHangUp, pollHungUp = unix.POLLRDHUP, unix.POLLRDHUP
+
+func readNow(fd uintptr, p []byte) (int, syscall.Errno) { return callNow(unix.SYS_RECVFROM, fd, p, 0) }
+func writeNow(fd uintptr, p []byte) (int, syscall.Errno) {
+	return callNow(unix.SYS_SENDTO, fd, p, unix.MSG_NOSIGNAL)
+}
+
+// callNow makes a call of the socket's own, which skips the checks that a file needs.
+func callNow(call, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
+	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+	return int(n), errno
+}
