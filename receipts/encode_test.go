@@ -81,6 +81,9 @@ func TestRecordsEncodeAsTheJSONPackageWould(t *testing.T) {
 			f.index != r.Index || f.runSeq != r.RunSeq || f.count != r.Count || !f.time.Equal(r.Time) || f.proof != 0 {
 			t.Fatalf("read %+v from\n%s", f, line)
 		}
+		if own := must(scanOwn(line)); !reflect.DeepEqual(own, f) {
+			t.Fatalf("a fact follows nested evidence in\n%s", line)
+		}
 	}
 }
 

@@ -49,7 +49,13 @@ func lines(text []byte) iter.Seq[[]byte] {
 
 // scanFacts reads the top level of a compact record, ten times faster than a
 // decoder would. It does not validate JSON: what it reads is covered by a hash.
-func scanFacts(line []byte) (f facts, err error) {
+func scanFacts(line []byte) (facts, error) { return scanMembers(line, false) }
+
+// scanOwn is scanFacts for a line that this log wrote, in which the facts come
+// before any nested evidence.
+func scanOwn(line []byte) (facts, error) { return scanMembers(line, true) }
+
+func scanMembers(line []byte, own bool) (f facts, err error) {
 	if !bytes.HasPrefix(line, []byte(`{"v":`)) {
 		return f, errNotARecord
 	}
@@ -61,6 +67,9 @@ func scanFacts(line []byte) (f facts, err error) {
 		name := line[at+2 : colon-1]
 		if string(name) == "proof" {
 			f.proof = at
+			break
+		}
+		if own && colon+1 < len(line) && line[colon+1] == '{' {
 			break
 		}
 		if at = valueEnd(line, colon+1); at < 0 || line[at] != ',' && line[at] != '}' {

@@ -109,11 +109,15 @@ func (l *Log) Close() error {
 	if n := len(l.writer.held); n > 0 {
 		err = fmt.Errorf("%d records were never written: %w", n, l.Err())
 	}
-	err = errors.Join(err, l.store.close(), l.writer.journal.file.Close(), l.writer.gatherer.Close(), l.lock.Close())
+	err = errors.Join(err, l.closeFiles())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	close(l.signed)
 	return err
+}
+
+func (l *Log) closeFiles() error {
+	return errors.Join(l.store.close(), l.store.turns.Close(), l.writer.journal.file.Close(), l.writer.gatherer.Close(), l.lock.Close())
 }
 
 // Err says why the log cannot take new requests now, or returns nil. The log

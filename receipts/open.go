@@ -14,8 +14,6 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
-
-	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 // Create makes an empty log in dir, which should hold nothing else. It fails
@@ -89,9 +87,12 @@ func open(dir string, o Options, restoring bool) (_ *Log, err error) {
 	}
 	defer func() {
 		if err != nil {
-			_ = errors.Join(l.store.close(), l.writer.journal.file.Close(), l.lock.Close())
+			_ = l.closeFiles()
 		}
 	}()
+	if err := errors.Join(l.writer.gatherer.Open(), l.store.turns.Open()); err != nil {
+		return nil, err
+	}
 	if err := l.store.load(l.folder, o.SegmentBytes); err != nil {
 		return nil, err
 	}
@@ -101,9 +102,6 @@ func open(dir string, o Options, restoring bool) (_ *Log, err error) {
 	}
 	unfinished, err := l.replay()
 	if err != nil {
-		return nil, err
-	}
-	if l.writer.gatherer, err = gather.New(); err != nil {
 		return nil, err
 	}
 

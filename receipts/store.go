@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/waybill-proxy/waybill/receipts/boltfile"
+	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
 // The store moves durable records into the newest segment, and signs them.
@@ -29,9 +29,11 @@ type store struct {
 	tree       frontier
 	checkpoint *Checkpoint
 	block      block // the last one, which is rewritten until it is full
-	spare      []byte
-	doubtful   bool // the last commit failed, and may yet be on disk
-	reserved   bool // the reserve file exists
+	// spareLines and spare are reused for a block's lines, and for them compressed.
+	spareLines, spare []byte
+	turns             gather.Gatherer
+	doubtful          bool // the last commit failed, and may yet be on disk
+	reserved          bool // the reserve file exists
 	// rolling means that a new segment must exist before more is stored. It stays
 	// set after a failure, as the new segment may be on disk all the same.
 	rolling bool
@@ -155,7 +157,7 @@ func (s *store) update(f func(*bolt.Tx) error) error {
 // add stores lines that end at a position of the journal, with a checkpoint.
 func (s *store) add(text []byte, end position) error {
 	tree, next := s.tree.clone(), state{Journal: end, Due: s.state.Due}
-	b := block{s.block.first, slices.Clone(s.block.lines), s.block.summariser}
+	b := block{s.block.first, append(s.spareLines[:0], s.block.lines...), s.block.summariser}
 	b.terms = slices.Clone(b.terms)
 	var checkpoint *Checkpoint
 	var size int64
@@ -166,7 +168,7 @@ func (s *store) add(text []byte, end position) error {
 			err = errors.Join(err, inOrder(tx, hashesBucket).Put(sp.key(), hash[:]))
 		}
 		for line := range lines(text) {
-			f, failed := scanFacts(line)
+			f, failed := scanOwn(line)
 			if failed != nil {
 				return failed
 			}
@@ -179,7 +181,7 @@ func (s *store) add(text []byte, end position) error {
 			if b.add(&f); b.endsAt(tree.size) {
 				err = errors.Join(err, b.put(tx, &s.spare))
 				b.restart(tree.size)
-				runtime.Gosched() // on one core, requests would wait for the whole batch
+				s.turns.Share() // on one core, requests would wait for the whole batch
 			}
 		}
 		if len(b.lines) > 0 {
@@ -192,6 +194,7 @@ func (s *store) add(text []byte, end position) error {
 	if s.doubtful = err != nil; err != nil {
 		return err
 	}
+	s.spareLines = s.block.lines
 	s.tree, s.state, s.block, s.checkpoint = tree, next, b, checkpoint
 	s.rolling = size >= s.segmentBytes
 	if info, err := os.Stat(s.db.Path()); err == nil {

@@ -36,7 +36,7 @@ type writer struct {
 	runs    map[string]*runCount // by escaped run id
 	held    []*pending           // from AppendLater, refused by the disk
 
-	gatherer *gather.Gatherer
+	gatherer gather.Gatherer
 
 	frame   []byte
 	framed  []*pending

@@ -108,8 +108,8 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	gatherer, err := gather.New()
-	if err != nil {
+	gatherer := new(gather.Gatherer)
+	if err := gatherer.Open(); err != nil {
 		return nil, errors.Join(err, s.store.Close())
 	}
 	s.beating = c.Serving && s.store.Shared()

@@ -13,7 +13,7 @@ import (
 )
 
 // longest bounds how long a group goes on growing while the process is busy.
-const longest = time.Millisecond
+const longest = 4 * time.Millisecond
 
 // A Gatherer serves one writer. Its pipe lets that goroutine take a turn among
 // the sockets, which runtime.Gosched alone would not poll.
@@ -22,15 +22,16 @@ type Gatherer struct {
 	raw     syscall.RawConn
 	// crowded means that the last group came from several requests.
 	crowded bool
+	// due is when the share of the processor that Share last gave is used up.
+	due time.Time
 }
 
-// New returns a Gatherer, which must be closed.
-func New() (g *Gatherer, err error) {
-	g = new(Gatherer)
+// Open readies g, which must then be closed.
+func (g *Gatherer) Open() (err error) {
 	if g.in, g.out, err = os.Pipe(); err == nil {
 		g.raw, err = g.in.SyscallConn()
 	}
-	return g, err
+	return err
 }
 
 // Gather lets all that is ready run, until a turn adds nothing to waiting.
@@ -42,6 +43,16 @@ func (g *Gatherer) Gather(waiting func() int) {
 		before, n = n, waiting()
 	}
 	g.crowded = n > 2 // a lone request brings its own start and the last one's end
+}
+
+// Share is called between the steps of a long job. Every so often it lets all
+// that is ready run, and leaves the job a fifth of a busy core.
+func (g *Gatherer) Share() {
+	const leastShare = 200 * time.Microsecond
+	if start := time.Now(); start.After(g.due) {
+		g.yield()
+		g.due = time.Now().Add(max(time.Since(start)/4, leastShare))
+	}
 }
 
 func (g *Gatherer) yield() {

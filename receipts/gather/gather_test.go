@@ -3,8 +3,8 @@ package gather
 import "testing"
 
 func TestTurnsAreTakenOnlyInACrowdAndWhileItGrows(t *testing.T) {
-	g, err := New()
-	if err != nil {
+	var g Gatherer
+	if err := g.Open(); err != nil {
 		t.Fatal(err)
 	}
 	defer g.Close()
