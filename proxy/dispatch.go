@@ -61,7 +61,10 @@ func (x *exchange) run() (*http.Response, error) {
 	if err := x.checkBody(); err != nil {
 		return nil, err
 	}
-	return x.server.plugins(x.ctx, &x.Exchange)
+	if x.Binding.MCP != nil {
+		return x.server.governed(x.ctx, &x.Exchange)
+	}
+	return x.server.plain(x.ctx, &x.Exchange)
 }
 
 // address settles where the request is going. The connection's destination, an

@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -145,9 +144,9 @@ func (r *http1Reply) begin(resp *http.Response) {
 	}
 	status := resp.Status
 	if code, _ := strconv.Atoi(status[:min(3, len(status))]); code != resp.StatusCode {
-		status = ""
+		status = statusLine(resp.StatusCode)
 	}
-	r.writer = wire.BeginResponse(r.client.conn, cmp.Or(status, statusLine(resp.StatusCode)), resp.Header, resp.Trailer, framing)
+	r.writer = wire.BeginResponse(r.client.conn, status, resp.Header, resp.Trailer, framing)
 }
 
 func bodyAllowed(status int) bool {

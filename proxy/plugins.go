@@ -14,14 +14,14 @@ import (
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
-// link joins the plugins into one call that ends at the network.
-func link(plugins []chain.Plugin) chain.Next {
-	next := guard(sendStep)
+// link joins the plugins into one call that ends at the network. Unless governed,
+// it leaves out those that act only on MCP.
+func link(plugins []chain.Plugin, governed bool) chain.Next {
+	next := guard(network{}, nil)
 	for _, plugin := range slices.Backward(plugins) {
-		rest := next
-		next = guard(func(ctx context.Context, x *chain.Exchange) (*http.Response, error) {
-			return plugin.Handle(ctx, x, rest)
-		})
+		if _, only := plugin.(chain.Governor); governed || !only {
+			next = guard(plugin, next)
+		}
 	}
 	return next
 }
@@ -43,7 +43,10 @@ func (x *exchange) explain() {
 	}
 }
 
-func sendStep(ctx context.Context, shared *chain.Exchange) (*http.Response, error) {
+// network is the end of every chain.
+type network struct{}
+
+func (network) Handle(ctx context.Context, shared *chain.Exchange, _ chain.Next) (*http.Response, error) {
 	x := shared.Gate.(*exchange)
 	if ctx != x.ctx {
 		x.follow(ctx)
@@ -56,9 +59,9 @@ var (
 	errNoResponse = errors.New("a plugin returned neither a response nor an error")
 )
 
-// guard makes a step's panic or empty result deny, and starts an exchange that
+// guard makes a plugin's panic or empty result deny, and starts an exchange that
 // a plugin has forked.
-func guard(step chain.Next) chain.Next {
+func guard(plugin chain.Plugin, rest chain.Next) chain.Next {
 	var guarded chain.Next
 	guarded = func(ctx context.Context, shared *chain.Exchange) (resp *http.Response, err error) {
 		x := shared.Gate.(*exchange)
@@ -70,7 +73,7 @@ func guard(step chain.Next) chain.Next {
 				resp, err = nil, errPanic
 			}
 		}()
-		if resp, err = step(ctx, shared); err == nil && resp == nil {
+		if resp, err = plugin.Handle(ctx, shared, rest); err == nil && resp == nil {
 			err = errNoResponse
 		}
 		return resp, err

@@ -73,15 +73,16 @@ type Server struct {
 	config    Config
 	inForce   atomic.Pointer[regime]
 	frontDoor *goproxy.ProxyHttpServer
-	plugins   chain.Next
-	intercept *tls.Config
-	own       upstream.Listeners
-	pool      upstream.Pool
-	quotas    quotas
-	memory    memory
-	denials   denialCounter
-	clients   set[*client]
-	exchanges set[*exchange]
+	// plain and governed are the chains for a binding without and with an mcp key.
+	plain, governed chain.Next
+	intercept       *tls.Config
+	own             upstream.Listeners
+	pool            upstream.Pool
+	quotas          quotas
+	memory          memory
+	denials         denialCounter
+	clients         set[*client]
+	exchanges       set[*exchange]
 
 	// ticks counts the watcher's rounds, from 1.
 	ticks atomic.Int64
@@ -104,7 +105,7 @@ func New(config Config) (*Server, error) {
 		config.Now = time.Now
 	}
 	s := &Server{config: config, frontDoor: newFrontDoor()}
-	s.plugins, s.intercept = link(config.Plugins), s.interceptConfig()
+	s.plain, s.governed, s.intercept = link(config.Plugins, false), link(config.Plugins, true), s.interceptConfig()
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	if err := s.Reload(config.Policy); err != nil {
 		return nil, err

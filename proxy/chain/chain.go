@@ -29,6 +29,9 @@ type Plugin interface {
 	Handle(ctx context.Context, x *Exchange, next Next) (*http.Response, error)
 }
 
+// A Governor is a Plugin that is shown only the requests of bindings with an mcp key.
+type Governor interface{ GovernsMCP() }
+
 // An Explainer is a Plugin that also sees a request which has matched a binding
 // and is denied before the chain, such as under a halt. It may set Answer.
 type Explainer interface {

@@ -55,6 +55,9 @@ func New(ctx context.Context, service *review.Service, inForce func() *policy.Po
 
 var errNotCanonical = errors.New("a call reached the authority plugin with arguments other than its canonical ones")
 
+// GovernsMCP implements chain.Governor.
+func (*Plugin) GovernsMCP() {}
+
 // Handle implements chain.Plugin.
 func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 	if x.RPC == nil || x.RPC.Message == nil {

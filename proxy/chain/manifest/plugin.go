@@ -52,6 +52,9 @@ func New(c Config) *Plugin {
 	return p
 }
 
+// GovernsMCP implements chain.Governor.
+func (*Plugin) GovernsMCP() {}
+
 // Handle implements chain.Plugin.
 func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 	if x.RPC == nil {

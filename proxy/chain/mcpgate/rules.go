@@ -148,6 +148,9 @@ func checkFields(x *chain.Exchange, names []string) error {
 // arguments. It goes after whatever renames or adds them.
 type BodyClasses struct{}
 
+// GovernsMCP implements chain.Governor.
+func (BodyClasses) GovernsMCP() {}
+
 // Handle implements chain.Plugin.
 func (BodyClasses) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 	if x.Call != nil && x.Binding.HasBodyRules() {
