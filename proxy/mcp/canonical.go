@@ -41,7 +41,7 @@ func Canonical(value jsontext.Value) (jsontext.Value, error) {
 			for end < len(sorted) && sorted[end] != ',' && sorted[end] != ']' && sorted[end] != '}' {
 				end++
 			}
-			if out, err = appendNumber(out, sorted[start:end]); err != nil {
+			if out, err = AppendNumber(out, sorted[start:end]); err != nil {
 				return nil, err
 			}
 		default:
@@ -52,14 +52,17 @@ func Canonical(value jsontext.Value) (jsontext.Value, error) {
 	return out, nil
 }
 
-// appendNumber lays a number's exact digits out as ECMAScript does a double's.
-func appendNumber(out, number []byte) ([]byte, error) {
+// AppendNumber lays a valid JSON number's exact digits out as ECMAScript does a double's.
+func AppendNumber(out, number []byte) ([]byte, error) {
+	if len(number) <= maxPlainZeros && number[0] > '0' && !bytes.ContainsAny(number, ".eE") {
+		return append(out, number...), nil
+	}
 	mantissa, negative := bytes.CutPrefix(number, []byte("-"))
 	var exponent int64
 	if i := bytes.IndexAny(mantissa, "eE"); i >= 0 {
 		var err error
 		if exponent, err = strconv.ParseInt(string(mantissa[i+1:]), 10, 64); err != nil {
-			return nil, exponentError(number)
+			return nil, exponentError(string(number))
 		}
 		mantissa = mantissa[:i]
 	}
@@ -72,7 +75,7 @@ func appendNumber(out, number []byte) ([]byte, error) {
 	// The value is 0.digits × 10^point.
 	point, count := exponent+int64(len(significant)-len(fraction)), int64(len(digits))
 	if point > 1e9 || point < -1e9 {
-		return nil, exponentError(number)
+		return nil, exponentError(string(number))
 	}
 	if negative {
 		out = append(out, '-')
@@ -93,7 +96,7 @@ func appendNumber(out, number []byte) ([]byte, error) {
 	return fmt.Appendf(out, "e%+d", point-1), nil
 }
 
-func exponentError(number []byte) error {
+func exponentError(number string) error {
 	return fmt.Errorf("the exponent of %.40s is beyond a billion", number)
 }
 

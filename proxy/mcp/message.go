@@ -96,7 +96,10 @@ func ParseServer(raw []byte) (*Message, error) {
 				return err
 			}
 			m.Result = m.room.body[:0]
-			return s.collectAll(&m.Result)
+			return s.collect(&m.Result, func(string) error {
+				_, err := s.skip()
+				return err
+			})
 		})
 	})
 	if err != nil {

@@ -25,7 +25,13 @@ type Object []Member
 // differ at most in case, and looks no further into the values.
 func ParseObject(raw jsontext.Value) (Object, error) {
 	var o Object
-	err := scan(raw, lenient, func(s *scanner) error { return s.collectAll(&o) })
+	err := scan(raw, lenient, func(s *scanner) error {
+		return s.members(func(name string) error {
+			value, err := s.skip()
+			o = append(o, Member{name, value})
+			return err
+		})
+	})
 	return o, err
 }
 

@@ -90,7 +90,13 @@ func (s *scanner) check(maxDepth int) error {
 // and the names in any object. Each takes many times the memory of its text.
 const maxKept = 1_000_000
 
-var errTooWide = fmt.Errorf("one object or array has more than %d members", maxKept)
+// maxEnvelope bounds the members of a message, of its params and _meta, and of its result.
+const maxEnvelope = 10_000
+
+var (
+	errTooWide     = fmt.Errorf("one object or array has more than %d members", maxKept)
+	errTooManyKept = fmt.Errorf("the message, its params, _meta or result has more than %d members", maxEnvelope)
+)
 
 func (s *scanner) elements(each func() error) error {
 	return s.container('[', ']', "an array", each)
@@ -117,19 +123,14 @@ func (s *scanner) members(each func(name string) error) error {
 	})
 }
 
-// collect appends an object's members to into. read consumes each value.
+// collect appends the members of a part of a message to into. read consumes each value.
 func (s *scanner) collect(into *Object, read func(name string) error) error {
 	return s.members(func(name string) error {
+		if len(*into) == maxEnvelope {
+			return errTooManyKept
+		}
 		value, err := s.span(func() error { return read(name) })
 		*into = append(*into, Member{name, value})
-		return err
-	})
-}
-
-// collectAll is collect for values that are checked for syntax only.
-func (s *scanner) collectAll(into *Object) error {
-	return s.collect(into, func(string) error {
-		_, err := s.decoder.ReadValue()
 		return err
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // Rule names the canonical rule that docs/arguments.md publishes.
@@ -29,10 +30,15 @@ type Contract struct {
 	// Allowed and Forbidden are the manifest's.
 	Allowed   map[string]jsontext.Value
 	Forbidden []string
+	// Reserve, if set, is told of the memory that many values take once decoded.
+	Reserve func(n int64) (release func(), err error)
 }
 
 // fieldsUnder lists the fields of the object at path that a rule or the manifest names.
 func (c *Contract) fieldsUnder(path string) (names []string) {
+	if len(c.Rules)+len(c.Forbidden)+len(c.Allowed) == 0 {
+		return nil
+	}
 	if path != "" {
 		path += "."
 	}
@@ -49,7 +55,9 @@ func (c *Contract) fieldsUnder(path string) (names []string) {
 // Normalize builds the canonical request for a call's input. With an error,
 // which is a *denial.Error, it returns what it had found so far.
 func (c *Contract) Normalize(input jsontext.Value, lookup Lookup) (*chain.Canonical, error) {
-	w, r := &walk{contract: c, lookup: lookup}, &chain.Canonical{}
+	w, r := walks.Get().(*walk), &chain.Canonical{}
+	defer w.end()
+	w.contract, w.lookup, w.tab.reserve, w.steps = c, lookup, c.Reserve, make([]receipts.Transformation, 0, 4)
 	err := w.run(input, r)
 	r.Steps = w.steps
 	if _, worded := errors.AsType[*denial.Error](err); err != nil && !worded {
@@ -63,13 +71,14 @@ func unusable(err error) error {
 }
 
 func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
-	root, err := decode(input, maxValues)
-	if err == nil {
-		r.Arguments, err = mcp.Canonical(input)
-	}
-	if err != nil {
+	root, err := w.tab.decode(input, maxValues)
+	if _, worded := errors.AsType[*denial.Error](err); worded {
+		return err
+	} else if err != nil {
 		return w.refuse(denial.InvalidArguments, "", nil, "the arguments cannot be read: %v", err)
 	}
+	const roomForDefaults = 64
+	r.Arguments = appendValue(make([]byte, 0, len(input)+roomForDefaults), root)
 	r.InputDigest = mcp.Digest(r.Arguments)
 	if w.compiled, err = w.contract.Schema.borrow(); err != nil {
 		return err
@@ -94,7 +103,7 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 		return err
 	}
 	if r.ArgumentsDigest = r.InputDigest; w.changed {
-		r.Arguments = encode(root)
+		r.Arguments = appendValue(r.Arguments[:0], root)
 		r.ArgumentsDigest = mcp.Digest(r.Arguments)
 	}
 	w.contract.seal(r, root, w.steps)
@@ -191,7 +200,7 @@ func (w *walk) checkAllowed(root value) error {
 
 // seal finds the boundary and the resources, and writes the canonical request.
 func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transformation) {
-	var defaulted []jsontext.Value
+	var defaulted array
 	for _, path := range sortedKeys(c.Rules) {
 		rule := c.Rules[path]
 		v, _ := at(root, path)
@@ -209,16 +218,14 @@ func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transfo
 		if v == nil || v == "" || slices.ContainsFunc(steps, func(t receipts.Transformation) bool {
 			return isDefault(t) && (within(path, t.Field) || within(t.Field, path))
 		}) {
-			r.Defaulted, defaulted = append(r.Defaulted, path), append(defaulted, mcp.Quote(path))
+			r.Defaulted, defaulted = append(r.Defaulted, path), append(defaulted, path)
 		}
 	}
-	r.Request = mcp.Object{
-		{Name: "adapter_version", Value: mcp.Quote(c.AdapterVersion)},
-		{Name: "arguments", Value: r.Arguments},
-		{Name: "defaulted", Value: mcp.Array(defaulted)},
-		{Name: "rule", Value: mcp.Quote(Rule)},
-		{Name: "schema_digest", Value: mcp.Quote(c.SchemaDigest)},
-		{Name: "tool", Value: mcp.Quote(c.Tool)},
-	}.JSON()
+	request := make([]byte, 0, len(r.Arguments)+256)
+	request = quickjson.AppendQuote(append(request, `{"adapter_version":`...), c.AdapterVersion)
+	request = append(append(request, `,"arguments":`...), r.Arguments...)
+	request = appendValue(append(request, `,"defaulted":`...), defaulted)
+	request = quickjson.AppendQuote(append(request, `,"rule":"`+Rule+`","schema_digest":`...), c.SchemaDigest)
+	r.Request = append(quickjson.AppendQuote(append(request, `,"tool":`...), c.Tool), '}')
 	r.Digest = mcp.Digest(r.Request)
 }

@@ -1,8 +1,10 @@
 package arguments
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -22,12 +24,25 @@ type walk struct {
 	*compiled
 	contract *Contract
 	lookup   Lookup
+	tab      tab
 	// steps tells where each field came from, with the values.
 	steps []receipts.Transformation
 	noted map[step]bool
 	// changed is false while the input is still the canonical form.
 	changed bool
 	depth   int
+}
+
+var walks = sync.Pool{New: func() any { return &walk{noted: map[step]bool{}} }}
+
+// end gives up what the walk holds.
+func (w *walk) end() {
+	w.tab.release()
+	if len(w.noted) <= 64 {
+		clear(w.noted)
+		*w = walk{noted: w.noted}
+		walks.Put(w)
+	}
 }
 
 type step struct {
@@ -38,9 +53,6 @@ type step struct {
 // note records a change. Inside an array, the first element stands for all.
 func (w *walk) note(t receipts.Transformation) {
 	w.changed = true
-	if w.noted == nil {
-		w.noted = map[step]bool{}
-	}
 	if !w.noted[step{t.Field, t.Action}] {
 		w.noted[step{t.Field, t.Action}] = true
 		w.steps = append(w.steps, t)
@@ -108,7 +120,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 	}
 	s = w.expand(s, fields)
 	declared := s.names()
-	known := slices.Concat(declared, ruled)
+	known := append(slices.Clip(declared), ruled...)
 	for _, name := range sortedKeys(fields) {
 		field, inner := s.declared(name), join(path, name)
 		if slices.Contains(w.contract.Forbidden, inner) {
@@ -117,7 +129,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 		if field == nil {
 			var allowed bool
 			field, allowed = s.freeForm(name)
-			if meant, ok := lookalike(name, known); ok {
+			if meant, ok := w.lookalike(name, known); ok {
 				return w.refuse(denial.UnknownField, inner, nil, "%q differs only in case from the argument %q", clip(name, 128), meant)
 			}
 			if !allowed && slices.ContainsFunc(s, func(p part) bool { return p.PatternProperties != nil }) {
@@ -191,8 +203,8 @@ func (w *walk) fill(path, name string, fields object, s shape) error {
 	if w.fuel -= len(raw) / 4; w.exhausted() {
 		return errTooCostly
 	}
-	v, err := decode(raw, maxSchemaValues)
-	if err != nil {
+	v, err := w.tab.decode(raw, maxSchemaValues)
+	if err = cmp.Or(err, w.tab.add(len(raw))); err != nil {
 		return err
 	}
 	mark := len(w.steps)

@@ -293,7 +293,9 @@ func TestLargeArgumentsPassUpToTheLimit(t *testing.T) {
 func FuzzNormalize(f *testing.F) {
 	c := contract(f, `{"properties":{"env":{"default":"p"},"n":{},"o":{"properties":{"x":{"default":[1.50]}}}},"additionalProperties":{}}`,
 		"env: {aliases: [target], values: {stage: staging}, boundary: true}, n: {coerce: number}")
-	for _, seed := range []string{`{}`, `{"target":"stage","n":"1e3"}`, `{"o":{},"k":[{"\u00e9":-0.0}]}`, `{"n":[1,"2"]}`, `{"a":`} {
+	for _, seed := range []string{`{}`, `{"target":"stage","n":"1e3"}`, `{"o":{},"k":[{"\u00e9":-0.0}]}`, `{"n":[1,"2"]}`, `{"a":`,
+		`{"\ufb33":10,"\ud83d\ude00":1e2,"\u20ac":"\u007f\u2028\t<","\ue000":100000000000000000000000000000000000000000,"1":-0,"":null}`,
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, input string) {
@@ -303,6 +305,9 @@ func FuzzNormalize(f *testing.F) {
 		}
 		if canonical, err := mcp.Canonical(r.Request); err != nil || string(canonical) != string(r.Request) {
 			t.Fatalf("%s is not canonical: %v", r.Request, err)
+		}
+		if given, err := mcp.Canonical(jsontext.Value(input)); err != nil || mcp.Digest(given) != r.InputDigest {
+			t.Fatalf("the input's digest is not that of %s: %v", given, err)
 		}
 		if again := outcome(c, string(r.Arguments), nil); again != string(r.Arguments) && again != "invalid_arguments" {
 			t.Fatalf("%s became %s, and then %s", input, r.Arguments, again)

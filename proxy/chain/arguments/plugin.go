@@ -32,6 +32,9 @@ type cached struct {
 // New returns the plugin.
 func New() *Plugin { return &Plugin{schemas: map[string]cached{}} }
 
+// GovernsMCP implements chain.Governor.
+func (*Plugin) GovernsMCP() {}
+
 // Handle implements chain.Plugin.
 func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 	call := x.Call
@@ -45,7 +48,7 @@ func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next)
 	}
 	contract := &Contract{
 		Tool: call.Name, Schema: schema, SchemaDigest: call.Tool.SchemaDigest, AdapterVersion: rules.AdapterVersion,
-		Rules: rules.Arguments, Allowed: call.Grant.Allowed, Forbidden: call.Grant.Forbidden,
+		Rules: rules.Arguments, Allowed: call.Grant.Allowed, Forbidden: call.Grant.Forbidden, Reserve: x.Reserve,
 	}
 	x.Done = append(x.Done, func(*denial.Error) { RecordDispatch(x.Record, x.Written()) })
 	if err := contract.bind(ctx, x, call.Arguments); err != nil {

@@ -69,8 +69,11 @@ func RecordApproved(record *receipts.Record, approved map[string]jsontext.Value,
 
 // RecordDispatch closes a receipt's argument binding.
 func RecordDispatch(record *receipts.Record, dispatched bool) {
+	if closed := record.ArgumentBinding.Dispatched; closed != nil && *closed == dispatched {
+		return
+	}
 	e := *record.ArgumentBinding
-	e.Dispatched, e.Status = &dispatched, receipts.ArgumentsBlocked
+	e.Dispatched, e.Status = new(dispatched), receipts.ArgumentsBlocked
 	if dispatched {
 		e.Status = receipts.ArgumentsDispatched
 	}

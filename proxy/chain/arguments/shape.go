@@ -18,6 +18,9 @@ type part struct {
 
 // expand follows references and combinators from s, as they apply to v.
 func (c *compiled) expand(s shape, v value) shape {
+	if len(s) == 1 && standsAlone(s[0].Schema) && c.step() == nil {
+		return s
+	}
 	out := make(shape, 0, len(s))
 	var add func(schema *jsonschema.Schema, fills bool)
 	add = func(schema *jsonschema.Schema, fills bool) {
@@ -67,6 +70,12 @@ func (c *compiled) expand(s shape, v value) shape {
 	return out
 }
 
+// standsAlone reports that expand would follow nothing from s.
+func standsAlone(s *jsonschema.Schema) bool {
+	return s.Ref == nil && s.RecursiveRef == nil && s.DynamicRef == nil && s.Then == nil && s.Else == nil &&
+		len(s.AllOf)+len(s.AnyOf)+len(s.OneOf)+len(s.DependentSchemas)+len(s.Dependencies) == 0
+}
+
 // asSchema reads a keyword that the library holds as a schema or something else.
 func asSchema(keyword value) *jsonschema.Schema {
 	schema, _ := keyword.(*jsonschema.Schema)
@@ -86,9 +95,7 @@ func (s shape) declared(name string) (field shape) {
 // names lists the declared fields, in order.
 func (s shape) names() (names []string) {
 	for _, p := range s {
-		for name := range p.Properties {
-			names = append(names, name)
-		}
+		names = appendKeys(names, p.Properties)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -161,7 +168,8 @@ func (c *compiled) fallback(field shape) []byte {
 
 // lookalike finds a name that differs from name only in case. Many servers read
 // the two as one field.
-func lookalike(name string, names []string) (string, bool) {
+func (c *compiled) lookalike(name string, names []string) (string, bool) {
+	c.fuel -= len(names) / 16
 	i := slices.IndexFunc(names, func(other string) bool { return other != name && strings.EqualFold(other, name) })
 	if i < 0 {
 		return "", false
@@ -169,11 +177,19 @@ func lookalike(name string, names []string) (string, bool) {
 	return names[i], true
 }
 
-func sortedKeys[V any](m map[string]V) []string {
-	keys := make([]string, 0, len(m))
+func appendKeys[V any](keys []string, m map[string]V) []string {
+	keys = slices.Grow(keys, len(m))
 	for key := range m {
 		keys = append(keys, key)
 	}
+	return keys
+}
+
+func sortedKeys[V any](m map[string]V) []string {
+	if len(m) == 0 {
+		return nil
+	}
+	keys := appendKeys(nil, m)
 	slices.Sort(keys)
 	return keys
 }

@@ -3,14 +3,14 @@ package arguments
 import (
 	"bytes"
 	stdjson "encoding/json"
-	"errors"
-	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // A value is decoded JSON in the form that the schema library takes: nil, bool,
@@ -22,97 +22,57 @@ type (
 	number = stdjson.Number
 )
 
-// A decoded value takes many times the memory of its text, and the schema
-// library does exact arithmetic on numbers, so both are bounded.
-const (
-	maxValues      = 1_000_000
-	maxNumberScale = 1000
-)
+// encode writes v as mcp.Canonical would write any spelling of it.
+func encode(v value) jsontext.Value { return appendValue(make([]byte, 0, 16), v) }
 
-// decode reads one JSON value that holds at most limit values in all.
-func decode(raw []byte, limit int) (value, error) {
-	d := decoder{jsontext.NewDecoder(bytes.NewBuffer(raw)), limit}
-	v, err := d.next()
-	if errors.Is(err, errTooManyValues) {
-		return nil, fmt.Errorf("more than %d JSON values", limit)
-	}
-	if err == nil && len(bytes.TrimSpace(raw[d.InputOffset():])) > 0 {
-		return nil, errors.New("more text after the JSON value")
-	}
-	return v, err
-}
-
-var errTooManyValues = errors.New("too many values")
-
-type decoder struct {
-	*jsontext.Decoder
-	left int
-}
-
-func (d *decoder) next() (value, error) {
-	if d.left--; d.left < 0 {
-		return nil, errTooManyValues
-	}
-	token, err := d.ReadToken()
-	if err != nil {
-		return nil, err
-	}
-	switch token.Kind() {
-	case '"':
-		return token.String(), nil
-	case 't', 'f':
-		return token.Bool(), nil
-	case '0':
-		return parseNumber(token.String())
-	case '[':
-		items := array{}
-		for d.PeekKind() != ']' {
-			item, err := d.next()
-			if err != nil {
-				return nil, err
+func appendValue(dst []byte, v value) []byte {
+	switch v := v.(type) {
+	case string:
+		return quickjson.AppendQuote(dst, v)
+	case bool:
+		return strconv.AppendBool(dst, v)
+	case number:
+		dst, _ = mcp.AppendNumber(dst, []byte(v)) // parseNumber is the stricter
+		return dst
+	case array:
+		dst = append(dst, '[')
+		for i, item := range v {
+			if i > 0 {
+				dst = append(dst, ',')
 			}
-			items = append(items, item)
+			dst = appendValue(dst, item)
 		}
-		_, err = d.ReadToken()
-		return items, err
-	case '{':
-		fields := object{}
-		for d.PeekKind() != '}' {
-			if token, err = d.ReadToken(); err != nil {
-				return nil, err
+		return append(dst, ']')
+	case object:
+		names := appendKeys(make([]string, 0, 8), v)
+		slices.SortFunc(names, compareUTF16)
+		dst = append(dst, '{')
+		for i, name := range names {
+			if i > 0 {
+				dst = append(dst, ',')
 			}
-			name := token.String()
-			if fields[name], err = d.next(); err != nil {
-				return nil, err
-			}
+			dst = appendValue(append(quickjson.AppendQuote(dst, name), ':'), v[name])
 		}
-		_, err = d.ReadToken()
-		return fields, err
+		return append(dst, '}')
 	}
-	return nil, nil
+	return append(dst, "null"...)
 }
 
-func parseNumber(text string) (number, error) {
-	exponent := 0
-	if i := strings.IndexAny(text, "eE"); i >= 0 {
-		exponent, _ = strconv.Atoi(text[i+1:]) // out of range gives the largest int
+// compareUTF16 is the order of RFC 8785. It is that of UTF-8, except that the
+// characters from U+E000 to U+FFFF, which start with 0xEE or 0xEF, come last.
+func compareUTF16(a, b string) int {
+	rank := func(c byte) int {
+		if c == 0xEE || c == 0xEF {
+			return int(c) + 0x100
+		}
+		return int(c)
 	}
-	if len(text) > maxNumberScale || exponent > maxNumberScale || exponent < -maxNumberScale {
-		return "", fmt.Errorf("a number with more than %d digits, or an exponent beyond that", maxNumberScale)
+	for i := range min(len(a), len(b)) {
+		if a[i] != b[i] {
+			return rank(a[i]) - rank(b[i])
+		}
 	}
-	return number(text), nil
-}
-
-// encode writes v by the canonical rule.
-func encode(v value) jsontext.Value {
-	raw, err := stdjson.Marshal(v)
-	if err == nil {
-		raw, err = mcp.Canonical(raw)
-	}
-	if err != nil {
-		panic("arguments: a decoded value does not encode: " + err.Error())
-	}
-	return raw
+	return len(a) - len(b)
 }
 
 func equal(a, b value) bool { return bytes.Equal(encode(a), encode(b)) }
