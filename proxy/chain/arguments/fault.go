@@ -2,80 +2,174 @@ package arguments
 
 import (
 	"errors"
-	"reflect"
-	"slices"
-	"strconv"
+	"fmt"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 )
 
-// manyMembers is the length past which an array or an object is searched for its
-// first fault. The library would keep every one, at hundreds of bytes for each
-// member and each alternative that it misses.
-const manyMembers = 32
+// The library keeps every fault that it finds, at hundreds of bytes for each
+// member and each alternative that it misses. So a collection is checked only
+// as far as its first fault, and what else it might keep is counted.
 
-// A collection is one array or object, by address, under one subschema.
-type collection struct {
-	schema  *jsonschema.Schema
-	address uintptr
+// A guard stands in for the subschema that applies to each member of a collection.
+type guard struct {
+	*compiled
+	// owner is nil under "contains", which a member may miss.
+	owner, member *jsonschema.Schema
 }
 
-// enter runs before the library checks what is inside v. An error stops it there.
-func (c *compiled) enter(s *jsonschema.Schema, v value) error {
-	items, _ := v.(array)
-	fields, _ := v.(object)
-	if err := c.step(); err != nil || len(items)+len(fields) <= manyMembers {
-		return err
+// A place is one subschema at one depth of the arguments.
+type place struct {
+	schema *jsonschema.Schema
+	depth  int
+}
+
+var errNoMatch = &jsonschema.ValidationError{ErrorKind: &kind.Contains{}}
+
+// Validate implements jsonschema.SchemaExt.
+func (g guard) Validate(ctx *jsonschema.ValidatorContext, v value) {
+	here := place{g.owner, len(ctx.ValueLocation())}
+	if here.depth > 0 && g.failed == here || g.spend(0) != nil {
+		return
 	}
-	key := collection{s, reflect.ValueOf(v).Pointer()}
-	if c.sound[key] {
-		return nil
+	kept := g.kept
+	err := ctx.Validate(g.member, v, nil)
+	switch g.failed = (place{}); {
+	case err == nil:
+		g.kept = kept
+	case g.owner == nil:
+		g.kept = kept
+		ctx.AddErr(errNoMatch)
+	default:
+		g.failed = here
+		ctx.AddErr(err)
 	}
-	for i, item := range items {
-		if err := (shape{{s, true}}).item(i).validate(item); err != nil {
-			return &memberFault{strconv.Itoa(i), err}
+}
+
+// guardMembers puts a guard, made from a blank schema, on each keyword of s that has no bound on its members.
+func (c *compiled) guardMembers(s, blank *jsonschema.Schema) {
+	guarded := func(owner, member *jsonschema.Schema) *jsonschema.Schema {
+		if member == nil {
+			return nil
+		}
+		shell := *blank
+		// In this draft the library ignores the reference, which only expand follows.
+		shell.Bool, shell.DraftVersion, shell.RecursiveRef = nil, 7, member
+		shell.Extensions = []jsonschema.SchemaExt{guard{c, owner, member}}
+		return &shell
+	}
+	s.Contains = guarded(nil, s.Contains)
+	s.Items2020, s.UnevaluatedItems = guarded(s, s.Items2020), guarded(s, s.UnevaluatedItems)
+	if rest := s.UnevaluatedProperties; rest != nil && rest.Bool == nil {
+		s.UnevaluatedProperties = guarded(s, rest)
+	}
+	for _, keyword := range []*value{&s.Items, &s.AdditionalItems, &s.AdditionalProperties} {
+		if member := asSchema(*keyword); member != nil {
+			*keyword = guarded(s, member)
 		}
 	}
-	// Whether unevaluatedProperties applies to a field depends on other subschemas.
-	rest := shape{{&jsonschema.Schema{PatternProperties: s.PatternProperties, AdditionalProperties: s.AdditionalProperties}, true}}
-	for name, member := range fields {
-		if s.Properties[name] == nil {
-			field, _ := rest.freeForm(name)
-			if err := field.validate(member); err != nil {
-				return &memberFault{name, err}
+	for name, member := range s.PatternProperties {
+		s.PatternProperties[name] = guarded(s, member)
+	}
+}
+
+// longEnum is the length from which an enum is looked up, and not searched.
+const longEnum = 16
+
+// meter returns the check that runs before the library looks inside a value
+// under s. It takes over the keywords whose cost there has no bound.
+func (c *compiled) meter(s *jsonschema.Schema) func(value) error {
+	var choices map[string]bool
+	if s.Enum != nil && len(s.Enum.Values) >= longEnum {
+		choices = make(map[string]bool, len(s.Enum.Values))
+		for _, choice := range s.Enum.Values {
+			choices[identity(choice)] = true
+		}
+	}
+	enum, unique, names := s.Enum, s.UniqueItems, s.PropertyNames
+	if s.UniqueItems, s.PropertyNames = false, nil; choices != nil {
+		s.Enum = nil
+	}
+	if s.Ref != nil && s.DraftVersion < 2019 {
+		names = nil // these drafts ignore whatever is beside a reference
+	}
+	branches := 1 + len(s.AllOf) + len(s.AnyOf) + len(s.OneOf) + len(s.DependentSchemas) + len(s.Dependencies) + len(s.DependentRequired)
+	tuple, _ := s.Items.([]*jsonschema.Schema)
+	return func(v value) error {
+		items, _ := v.(array)
+		fields, _ := v.(object)
+		c.failed = place{}
+		c.kept += branches + min(len(fields), len(s.Properties)) + min(len(items), len(s.PrefixItems)+len(tuple)) + len(s.Required)/8
+		// The library lists the members that are still unevaluated, anew for each branch.
+		if c.tracksFields && s.AdditionalProperties == nil {
+			c.kept += branches * len(fields)
+		}
+		if c.tracksItems && s.Items2020 == nil {
+			c.kept += branches * len(items)
+		}
+		if s.Contains != nil || s.AdditionalProperties == false {
+			c.kept += (len(items) + len(fields)) / 16
+		}
+		if choices != nil && c.spend(0) == nil && !choices[identity(v)] {
+			return fault{&kind.Enum{Got: v, Want: enum.Values}}
+		}
+		if err := c.spend(1); err != nil {
+			return err
+		}
+		if unique && len(items) > 1 {
+			seen := make(map[string]int, len(items))
+			for i, item := range items {
+				key := identity(item)
+				if earlier, twice := seen[key]; twice {
+					return fault{&kind.UniqueItems{Duplicates: [2]int{earlier, i}}}
+				}
+				seen[key] = i
 			}
 		}
+		if names != nil {
+			kept := c.kept
+			for name := range fields {
+				if c.spend(0) != nil || names.Validate(name) != nil {
+					return fault{&kind.PropertyNames{Property: clip(name, 128)}}
+				}
+				c.kept = kept
+			}
+		}
+		return nil
 	}
-	if c.sound == nil {
-		c.sound = map[collection]bool{}
-	}
-	c.sound[key] = true
-	return nil
 }
 
-// A memberFault is a validation error whose locations start at one member.
-type memberFault struct {
-	name string
-	error
+// identity is the same for all values that JSON Schema calls equal.
+func identity(v value) string {
+	if text, ok := v.(string); ok {
+		return `"` + text
+	}
+	return string(encode(v))
 }
+
+// A fault is one that the meter has found, in the library's words.
+type fault struct{ kind jsonschema.ErrorKind }
+
+func (f fault) Error() string { return fmt.Sprint(f.kind.KeywordPath()) }
 
 // firstFault finds the location and the words of a validation error's first cause.
 func firstFault(err error) (location []string, words string) {
-	fault, ok := errors.AsType[*jsonschema.ValidationError](err)
+	first, ok := errors.AsType[*jsonschema.ValidationError](err)
 	if !ok {
 		return nil, err.Error()
 	}
-	for {
-		for len(fault.Causes) > 0 {
-			fault = fault.Causes[0]
-		}
-		fault.InstanceLocation = slices.Concat(location, fault.InstanceLocation)
-		var member *memberFault
-		if format, ok := fault.ErrorKind.(*kind.Format); !ok || !errors.As(format.Err, &member) {
-			return fault.InstanceLocation, clip(fault.Error(), 400)
-		}
-		location = append(fault.InstanceLocation, member.name)
-		fault, _ = errors.AsType[*jsonschema.ValidationError](member.error)
+	for len(first.Causes) > 0 && first.Causes[0] != errNoMatch {
+		first = first.Causes[0]
 	}
+	switch k := first.ErrorKind.(type) {
+	case *kind.Format:
+		if own, ok := errors.AsType[fault](k.Err); ok {
+			first.ErrorKind = own.kind
+		}
+	case *kind.Pattern:
+		k.Got = clip(k.Got, 128)
+	}
+	first.Causes = nil
+	return first.InstanceLocation, clip(first.Error(), 400)
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dlclark/regexp2"
+	"github.com/dlclark/regexp2/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
@@ -16,7 +16,10 @@ const (
 	maxSchemaValues = 20_000
 	baseSteps       = 100_000
 	stepsPerByte    = 16
+	maxKept         = 250_000
 	patternTime     = 2 * time.Second
+	patternStack    = 8 << 20 // words
+	maxPatternBytes = 64 << 10
 	// Steps differ in cost, so there is a limit on time too, far above what honest work takes.
 	baseTime    = 10 * time.Second
 	timePerByte = 4 * time.Microsecond
@@ -50,8 +53,13 @@ type compiled struct {
 	defaults map[*jsonschema.Schema][]byte
 	fuel     int
 	deadline time.Time
-	// sound holds the long collections in which this call has found no fault.
-	sound map[collection]bool
+	ticks    int
+	// kept bounds how many faults and member names the library holds at this moment.
+	kept int
+	// failed is the collection whose further members need no check.
+	failed place
+	// These are set if the schema has unevaluatedProperties, and unevaluatedItems.
+	tracksFields, tracksItems bool
 }
 
 func (s *Schema) borrow() (*compiled, error) {
@@ -63,8 +71,7 @@ func (s *Schema) borrow() (*compiled, error) {
 		return nil, fmt.Errorf("it holds %w", err)
 	}
 	c := &compiled{defaults: map[*jsonschema.Schema][]byte{}}
-	// The library checks a format before it descends, which makes that the place
-	// for the meter. Real formats are annotations, as 2020-12 has them.
+	var subschemas []*jsonschema.Schema
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
 	compiler.UseRegexpEngine(c.compilePattern)
@@ -73,19 +80,27 @@ func (s *Schema) borrow() (*compiled, error) {
 		URL: "urn:waybill:meter",
 		Compile: func(ctx *jsonschema.CompilerContext, keywords object) (jsonschema.SchemaExt, error) {
 			subschema := ctx.Enqueue(nil)
-			subschema.Format = &jsonschema.Format{Name: "metered", Validate: func(v value) error { return c.enter(subschema, v) }}
+			subschemas = append(subschemas, subschema)
 			if fallback := keywords["default"]; fallback != nil {
 				c.defaults[subschema] = encode(fallback)
 			}
 			return nil, nil
 		},
 	})
-	const location = "waybill://tool/inputSchema"
-	if err := compiler.AddResource(location, document); err != nil {
+	const location, blankLocation = "waybill://tool/inputSchema", "waybill://blank/"
+	if err := errors.Join(compiler.AddResource(location, document), compiler.AddResource(blankLocation, true)); err != nil {
 		return nil, err
 	}
 	if c.root, err = compiler.Compile(location); err != nil {
 		return nil, err
+	}
+	blank := compiler.MustCompile(blankLocation)
+	for _, s := range subschemas {
+		c.tracksFields, c.tracksItems = c.tracksFields || s.UnevaluatedProperties != nil, c.tracksItems || s.UnevaluatedItems != nil
+		// The library checks a format before it descends, which makes that the place
+		// for the meter. Real formats are annotations, as 2020-12 has them.
+		s.Format = &jsonschema.Format{Name: "metered", Validate: c.meter(s)}
+		c.guardMembers(s, blank)
 	}
 	return c, nil
 }
@@ -98,12 +113,19 @@ func (noLoader) Load(string) (value, error) {
 
 // allow starts the meter for arguments of the given size.
 func (c *compiled) allow(size int) {
-	c.fuel, c.sound = baseSteps+stepsPerByte*size, nil
+	c.fuel, c.kept = baseSteps+stepsPerByte*size, 0
 	c.deadline = time.Now().Add(baseTime + timePerByte*time.Duration(size))
 }
 
+// step is one step outside the library, which then holds nothing.
 func (c *compiled) step() error {
-	if c.fuel--; c.fuel%64 == 0 && time.Now().After(c.deadline) {
+	c.kept = 0
+	return c.spend(1)
+}
+
+func (c *compiled) spend(steps int) error {
+	c.fuel -= steps
+	if c.ticks++; c.kept > maxKept || c.ticks%16 == 0 && time.Now().After(c.deadline) {
 		c.fuel = -1
 	}
 	if c.exhausted() {
@@ -115,14 +137,17 @@ func (c *compiled) step() error {
 // exhausted reports that the meter ran out, after which no verdict means anything.
 func (c *compiled) exhausted() bool { return c.fuel < 0 }
 
-// A pattern is an ECMA-262 expression. Those can backtrack, so their time is metered.
+// A pattern is an ECMA-262 expression. Those can backtrack, so their time and memory are metered.
 type pattern struct {
 	*regexp2.Regexp
 	meter *compiled
 }
 
 func (c *compiled) compilePattern(source string) (jsonschema.Regexp, error) {
-	re, err := regexp2.Compile(source, regexp2.ECMAScript|regexp2.Unicode)
+	if len(source) > maxPatternBytes {
+		return nil, fmt.Errorf("it is over %d bytes", maxPatternBytes)
+	}
+	re, err := regexp2.Compile(source, regexp2.ECMAScript|regexp2.Unicode, regexp2.OptionMaxBacktrackingStackSize(patternStack))
 	if err != nil {
 		return nil, err
 	}
