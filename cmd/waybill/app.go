@@ -39,10 +39,24 @@ func newApp() *app {
 	return &app{out: bufio.NewWriterSize(os.Stdout, 64<<10), terminal: isTerminal(os.Stdout)}
 }
 
-func (a *app) start() (err error) {
+// nowhere is the state folder of a user with no home. It cannot be made, so only
+// the commands that need one fail.
+const nowhere = "/proc/no-home"
+
+// within runs a command with its paths and its client set.
+func (a *app) within(command func() error) (err error) {
 	a.started = true
-	a.paths, err = node.Locate(cmp.Or(a.stateFlag, os.Getenv("WAYBILL_STATE")), cmp.Or(a.policyFlag, os.Getenv("WAYBILL_POLICY")))
+	named := cmp.Or(a.policyFlag, os.Getenv("WAYBILL_POLICY"))
+	var homeless error
+	if a.paths, homeless = node.Locate(cmp.Or(a.stateFlag, os.Getenv("WAYBILL_STATE")), named); homeless != nil {
+		if a.paths, err = node.Locate(nowhere, named); err != nil {
+			return err
+		}
+	}
 	a.client = &admin.Client{Config: node.Config{Paths: a.paths, Logger: a.logger().Level(zerolog.WarnLevel)}}
+	if err = command(); homeless != nil && err != nil && strings.Contains(err.Error(), nowhere) {
+		return homeless
+	}
 	return err
 }
 

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -122,9 +121,11 @@ func prepare(a *app, cmd *cobra.Command) {
 		cmd.Args = cobra.NoArgs
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := cmp.Or(a.start(), refuseInside(cmd)); err != nil {
-			return err
-		}
-		return run(cmd, args)
+		return a.within(func() error {
+			if err := refuseInside(cmd); err != nil {
+				return err
+			}
+			return run(cmd, args)
+		})
 	}
 }
