@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/proxy/view"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
@@ -66,10 +66,10 @@ func (n *Node) Summarize(ctx context.Context, runID string, only *policy.Caller)
 
 func (s *Summary) add(r *receipts.Record, places map[Group]int) {
 	key, total := Group{Result: Allowed, Origin: r.RequestedOrigin, Tool: r.Tool}, &s.Allowed
-	switch {
-	case r.Decision != receipts.DispatchAllowed && r.Reason != denial.ClientLeft.Reason:
+	switch status := view.Status(r); {
+	case status == view.Blocked:
 		key.Result, key.Reason, key.ProposedHost, total = Denied, r.Reason, r.ProposedHost, &s.Denied
-	case r.Outcome != receipts.Completed:
+	case status != view.Allowed:
 		key.Result, key.Reason, total = Failed, r.Reason, &s.Failed
 	}
 	if r.Purpose != "" && key.Result == Allowed {

@@ -23,6 +23,7 @@ func TestARouteClaimsOnlyWhatItsReceiptObserved(t *testing.T) {
 	}{
 		{receipts.Record{}, "", denial.NoBinding, "Agent xPolicy ?DNS ?Address ?Key ?Server"},
 		{receipts.Record{}, "", denial.DNSFailure, "Agent Policy !DNS ?Address ?Key ?Server"},
+		{receipts.Record{}, "", denial.ClientLeft, "!Agent Policy ?DNS ?Address ?Key ?Server"},
 		{resolved, "", denial.AddressNotAllowed, "Agent Policy DNS xAddress ?Key ?Server"},
 		{connected, "", denial.PinMismatch, "Agent Policy DNS Address xKey ?Server"},
 		{written, "", denial.RedirectNotAllowed, "Agent Policy DNS Address Key Server xRedirect"},
