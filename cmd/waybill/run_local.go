@@ -67,7 +67,7 @@ func (a *app) openLeased(ctx context.Context, flags *runFlags) (run *openRun, er
 	}
 	run.end = func(ctx context.Context) (node.Summary, error) {
 		defer lease.Release()
-		ended, err := admin.EndRun.Call(ctx, a.client, admin.EndRunRequest{RunID: run.RunID, Token: run.Token})
+		ended, err := admin.EndRun.Call(ctx, a.client, admin.EndRunRequest{EndRequest: node.EndRequest{Since: run.OpenedAt}, RunID: run.RunID, Token: run.Token})
 		if ended.ServerStops {
 			// Whatever comes next may want the port or the folder.
 			for patience := time.Now().Add(2 * time.Second); a.paths.ServerRunning() && time.Now().Before(patience); {

@@ -103,7 +103,7 @@ func (a *app) openRemote(ctx context.Context, flags *runFlags, kept bool) (*open
 	}
 	run := newOpenRun(node.LocalRun{OpenedRun: opened}, via)
 	run.end = func(ctx context.Context) (node.Summary, error) {
-		return post[node.Summary](ctx, transport, server.String()+node.EndRunPath, opened.Token, struct{}{})
+		return post[node.Summary](ctx, transport, server.String()+node.EndRunPath, opened.Token, node.EndRequest{Since: opened.OpenedAt})
 	}
 	return run, nil
 }

@@ -25,6 +25,7 @@ var OpenRun = Define("runs/open", func(ctx context.Context, n *node.Node, req Op
 
 // EndRunRequest ends the run of one token, or without one, every run with the id.
 type EndRunRequest struct {
+	node.EndRequest
 	RunID string `json:"run_id"`
 	Token string `json:"token,omitzero"`
 }
@@ -54,7 +55,7 @@ var EndRun = Define("runs/end", func(ctx context.Context, n *node.Node, req EndR
 	if count == 0 {
 		return ended, problem.Hint(fmt.Errorf("no open run has the id %q", req.RunID), "`waybill runs list` shows those that are open")
 	}
-	if ended.Summary, err = n.Summarize(ctx, req.RunID, nil); err != nil {
+	if ended.Summary, err = n.Summarize(ctx, req.RunID, req.Since, nil); err != nil {
 		return ended, err
 	}
 	ended.ServerStops = n.OnDemand() && n.EndLease(ctx, req.Token)

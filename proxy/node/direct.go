@@ -114,9 +114,12 @@ func (n *Node) keepRemoteRun(w http.ResponseWriter, r *http.Request, run *policy
 
 func (n *Node) endRemoteRun(w http.ResponseWriter, r *http.Request, run *policy.Caller) {
 	var summary Summary
-	err := n.review.EndRun(r.Context(), bearer(r))
+	req, err := readJSON[EndRequest](r)
 	if err == nil {
-		summary, err = n.Summarize(r.Context(), run.RunID, run)
+		err = n.review.EndRun(r.Context(), bearer(r))
+	}
+	if err == nil {
+		summary, err = n.Summarize(r.Context(), run.RunID, req.Since, run)
 	}
 	answer(w, summary, err)
 }

@@ -46,10 +46,12 @@ type LocalRunRequest struct {
 
 // An OpenedRun is all that a run's programs need in order to use the proxy.
 type OpenedRun struct {
-	RunID     string    `json:"run_id"`
-	Principal string    `json:"principal"`
-	Tenant    string    `json:"tenant,omitzero"`
-	Token     string    `json:"token"`
+	RunID     string `json:"run_id"`
+	Principal string `json:"principal"`
+	Tenant    string `json:"tenant,omitzero"`
+	Token     string `json:"token"`
+	// OpenedAt is by the clock of this node's log.
+	OpenedAt  time.Time `json:"opened_at"`
 	ExpiresAt time.Time `json:"expires_at"`
 	// Trust is PEM: the node's CA, and the policy's own roots for tunnelled hosts.
 	Trust string `json:"trust"`
@@ -145,7 +147,7 @@ func (n *Node) openRun(ctx context.Context, p *policy.Policy, caller policy.Call
 			trust += string(pinning.CertificatePEM(root.Raw))
 		}
 	}
-	return OpenedRun{run.RunID, run.Principal, run.Tenant, token, run.ExpiresAt, trust, directHosts(p)}, nil
+	return OpenedRun{run.RunID, run.Principal, run.Tenant, token, n.Now().UTC(), run.ExpiresAt, trust, directHosts(p)}, nil
 }
 
 func (r RunRequest) check(maxLifetime time.Duration) error {

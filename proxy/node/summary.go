@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/view"
@@ -44,11 +45,17 @@ type Group struct {
 	ReceiptID receipts.ID `json:"receipt_id,omitzero"`
 }
 
-// Summarize sums up a run. A run id can be used again, so if only is set, the
-// requests of other principals and tenants are left out.
-func (n *Node) Summarize(ctx context.Context, runID string, only *policy.Caller) (Summary, error) {
+// An EndRequest ends a run.
+type EndRequest struct {
+	// Since is the run's OpenedAt. Without it, the summary covers earlier runs with the same id.
+	Since time.Time `json:"since,omitzero"`
+}
+
+// Summarize sums up a run. A run id can be used again, so what came before since
+// is left out, and if only is set, so are other principals and tenants.
+func (n *Node) Summarize(ctx context.Context, runID string, since time.Time, only *policy.Caller) (Summary, error) {
 	s, places := Summary{RunID: runID}, map[Group]int{}
-	for r, err := range n.Log.Records(ctx, receipts.Query{Run: runID}) {
+	for r, err := range n.Log.Records(ctx, receipts.Query{Run: runID, Since: since}) {
 		if err != nil {
 			return s, err
 		}
