@@ -122,7 +122,8 @@ func (p *Plugin) reviewed(m *review.Manifest, live *capability) *mcp.Tool {
 		return tool
 	}
 	if live != nil && live.tool != nil && live.tool.SchemaDigest == m.Method.SchemaDigest {
-		return live.tool
+		tool, _ := p.catalogue.tool(live.tool.Contract) // The digest covers nothing else.
+		return tool
 	}
 	return nil
 }
