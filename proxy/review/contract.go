@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"strconv"
+	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -25,8 +26,8 @@ type Contract struct {
 	Superseded int `json:"superseded,omitzero"`
 }
 
-// maxSuperseded is how often in a row a review gives way to a newer one. Past it they
-// stay side by side, so that replicas which disagree leave a reviewer something to
+// maxSuperseded is how often in a row a review gives way to a newer one, or to the old
+// contract. Past it they stay pending, so that replicas which disagree leave a reviewer something to
 // answer, and the limit on pending reviews still bounds the store.
 const maxSuperseded = 8
 
@@ -38,20 +39,66 @@ func (r *Review) topic() string {
 // supersede closes the pending review of the contract that r's tool had before.
 func (t *tx) supersede(r *Review) error {
 	if id := subjects.get(t, r.topic()); id != nil {
-		if old := t.review(*id); old != nil && old.Status == Pending {
-			if old.Contract.Superseded >= maxSuperseded {
-				return nil
-			}
-			if err := t.close(old.ID, "the tool changed again, and "+r.ID+" asks about that"); err != nil {
-				return err
-			}
+		if old := t.review(*id); old != nil && (old.Status == Pending || old.Status == Closed) {
 			next := *r.Contract
 			next.Superseded, r.Contract = old.Contract.Superseded+1, &next
+			if old.Status == Pending {
+				if old.Contract.Superseded >= maxSuperseded {
+					return nil
+				}
+				if err := t.close(old.ID, "the tool changed again, and "+r.ID+" asks about that"); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	subjects.put(t, r.topic(), &r.ID)
 	return nil
 }
+
+// A Match says that a server showed a caller just what a manifest holds.
+type Match struct {
+	ManifestID, Principal, Tenant string
+	Audience                      uint16
+}
+
+// Matched closes the renewal that a drift opened before the server was seen, at
+// that time, to match again. Until a review changes, it answers from memory.
+func (s *Service) Matched(ctx context.Context, match Match, seen time.Time) error {
+	s.mu.RLock()
+	m, settled, epoch := s.manifests.byID[match.ManifestID], s.matched[match], s.joinedAt
+	s.mu.RUnlock()
+	if settled || m == nil {
+		return nil
+	}
+	asked := Review{
+		Principal: match.Principal, Tenant: match.Tenant, Server: m.Server.Name, Tool: m.Method.Name,
+		Contract: &Contract{Proposed: *m, OldManifestID: m.ID, Audience: match.Audience},
+	}
+	var renewal *Review
+	if err := s.view(ctx, nil, func(t *tx) error {
+		if id := subjects.get(t, asked.topic()); id != nil {
+			renewal = t.review(*id)
+		}
+		return nil
+	}); err != nil {
+		return err
+	}
+	switch {
+	case renewal == nil || renewal.Status != Pending || renewal.Contract.Superseded >= maxSuperseded:
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.joinedAt == epoch && len(s.matched) < maxMatched {
+			s.matched[match] = true
+		}
+	case renewal.OpenedAt.Before(seen):
+		return s.CloseReview(ctx, renewal.ID, "the server matches manifest "+m.ID+" again")
+	}
+	return nil
+}
+
+// maxMatched bounds that memory.
+const maxMatched = 100_000
 
 // subject leaves out the run, and whatever is not drift.
 func (c *Contract) subject() string {

@@ -47,6 +47,8 @@ type memory struct {
 	// joined holds the contract reviews that were joined since the last change.
 	joined   map[string]*Review
 	joinedAt int64
+	// matched holds the matches that were found since then to leave no renewal to close.
+	matched map[Match]bool
 	// awaited holds, by review, a channel that is closed when that review changes.
 	awaited   map[string]chan struct{}
 	listeners []func()
@@ -56,7 +58,7 @@ type memory struct {
 
 func (m *memory) init() {
 	m.clear()
-	m.awaited = map[string]chan struct{}{}
+	m.awaited, m.matched = map[string]chan struct{}{}, map[Match]bool{}
 	m.changed, m.wake = make(chan struct{}), make(chan struct{}, 1)
 }
 
@@ -161,7 +163,7 @@ func (s *Service) refresh(ctx context.Context) error {
 	for _, id := range touched {
 		s.release(id)
 	}
-	s.joined, s.joinedAt = map[string]*Review{}, latest.Epoch
+	s.joined, s.matched, s.joinedAt = map[string]*Review{}, map[Match]bool{}, latest.Epoch
 	s.mu.Unlock()
 	if authority {
 		s.urgent.Store(true)

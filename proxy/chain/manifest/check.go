@@ -215,10 +215,10 @@ func (c *check) judge(ctx context.Context, x *chain.Exchange, o *observation, li
 	if c.note(live, differences, receipts.DispatchAllowed); !o.began.IsZero() && o.began.Before(x.Departed) {
 		c.latest.ObservedAt = o.at
 	}
-	if len(differences) > 0 {
-		if _, err := p.ask(ctx, x, live, m); err != nil {
-			p.config.Logger.Warn().Err(err).Str("server", x.Binding.Name()).Msg("no review could be opened for a change of wording")
-		}
+	if len(differences) == 0 {
+		p.matched(ctx, x, m, o.at)
+	} else if _, err := p.ask(ctx, x, live, m); err != nil {
+		p.config.Logger.Warn().Err(err).Str("server", x.Binding.Name()).Msg("no review could be opened for a change of wording")
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 	if request := x.RPC.Message; request != nil && listed.cursor != nil && mcp.Equal(listed.cursor, request.Params.Get("cursor")) {
 		return nil, denial.MCPReplyUnreadable.Hintf("the server's reply was withheld: %v", errCursorLoop)
 	}
-	o := &observation{peer: l.peer, pages: []*page{listed}}
+	o := &observation{at: p.config.Review.Now(), peer: l.peer, pages: []*page{listed}}
 	// With no sound attestation there is nothing to approve, and each call says why.
 	o.deployment, err = p.attestation(l.ctx, x, l.peer)
 	if err == nil {
@@ -78,6 +78,8 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 					return err
 				})
 			}
+		} else if err == nil {
+			p.matched(l.ctx, x, manifest, o.at)
 		}
 		if manifest == nil {
 			continue
