@@ -1,13 +1,16 @@
 package review
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"reflect"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -15,6 +18,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // head is the one value that every transaction reads.
@@ -169,13 +173,25 @@ func (b table[T]) under(t *tx, prefix string) []row[T] {
 	return b.scan(t, prefix, prefix+store.End, 1<<30)
 }
 
+// encoders holds the quickjson.Encoder of each type that has been stored.
+var encoders sync.Map
+
 func encode[T any](v *T) []byte {
-	value, err := json.Marshal(v, jsontext.AllowInvalidUTF8(true), jsontext.PreserveRawStrings(true), json.Deterministic(true))
+	encoder, known := encoders.Load(reflect.TypeFor[T]())
+	if !known {
+		encoder = quickjson.For[T](jsontext.PreserveRawStrings(true))
+		encoders.Store(reflect.TypeFor[T](), encoder)
+	}
+	scratch := scratches.Get().(*[]byte)
+	defer scratches.Put(scratch)
+	value, err := encoder.(quickjson.Encoder[T]).Append((*scratch)[:0], v)
 	if err != nil {
 		panic(err)
 	}
-	return value
+	return bytes.Clone(value)
 }
+
+var scratches = sync.Pool{New: func() any { return new(make([]byte, 0, 4<<10)) }}
 
 // digest makes a name of fixed length from text that callers chose.
 func digest(parts ...string) string {

@@ -99,7 +99,10 @@ func (c compiler) shapeOf(t reflect.Type) *shape {
 	case t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
 		s.kind, s.element = list, inner.shapeOf(t.Elem())
 	case t.Kind() == reflect.Struct:
-		s.kind, s.members = object, c.membersOf(t, 0)
+		// The JSON package has rules for a name that an embedded struct repeats.
+		if members := c.membersOf(t, 0); !repeatsAName(members) {
+			s.kind, s.members = object, members
+		}
 	}
 	return s
 }
@@ -124,6 +127,15 @@ func (c compiler) membersOf(t reflect.Type, offset uintptr) (members []member) {
 		members = append(members, m)
 	}
 	return members
+}
+
+func repeatsAName(members []member) bool {
+	for i, m := range members {
+		if m.label != `,"":` && slices.ContainsFunc(members[:i], func(earlier member) bool { return earlier.label == m.label }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *shape) isZero(p unsafe.Pointer) bool {

@@ -52,6 +52,16 @@ func TestValuesAreWrittenAsTheJSONPackageWould(t *testing.T) {
 	}
 }
 
+func TestAnOuterFieldHidesAnEmbeddedOne(t *testing.T) {
+	type outer struct {
+		inner `json:",embed"`
+		Name  int `json:"name"`
+	}
+	if got, err := For[outer](nil).Append(nil, &outer{inner{Name: "hidden"}, 1}); err != nil || string(got) != `{"name":1}` {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestAValueThatJSONCannotHoldIsAnError(t *testing.T) {
 	for _, v := range []sample{{Raw: []byte("{")}, {List: []inner{{At: time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)}}}} {
 		if got, err := For[sample](nil).Append(nil, &v); err == nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
 // A reference tells the lease API which dispatch a worker's job came from, and
@@ -33,21 +34,24 @@ const referenceFormat = "wb1."
 // A signer holds the key that every node of a fleet shares.
 type signer []byte
 
-func (key signer) seal(body string) string {
+func (key signer) seal(body []byte) []byte {
 	mac := hmac.New(sha256.New, key)
-	mac.Write([]byte(body))
-	return body + "." + base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
+	mac.Write(body)
+	return base64.RawURLEncoding.AppendEncode(append(body, '.'), mac.Sum(nil))
 }
 
+var references = quickjson.For[reference](nil)
+
 func (key signer) sign(r *reference) (string, error) {
-	claims, err := json.Marshal(r)
-	return key.seal(referenceFormat + base64.RawURLEncoding.EncodeToString(claims)), err
+	claims, err := references.Append(make([]byte, 0, 512), r)
+	body := append(make([]byte, 0, 2*len(claims)), referenceFormat...)
+	return string(key.seal(base64.RawURLEncoding.AppendEncode(body, claims))), err
 }
 
 func (key signer) open(token string) (r reference, ok bool) {
 	body := token[:max(strings.LastIndexByte(token, '.'), 0)]
 	encoded, ok := strings.CutPrefix(body, referenceFormat)
-	if !ok || !hmac.Equal([]byte(key.seal(body)), []byte(token)) {
+	if !ok || !hmac.Equal(key.seal([]byte(body)), []byte(token)) {
 		return r, false
 	}
 	claims, err := base64.RawURLEncoding.DecodeString(encoded)
