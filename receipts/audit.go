@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,9 +77,12 @@ func newAudit(o VerifyOptions) (a *audit, err error) {
 	return a, nil
 }
 
+// pastedBreak takes in the spaces that pasting leaves round a line.
+var pastedBreak = regexp.MustCompile(`[ \t]*(\r\n?|\n)[ \t]*`)
+
 // heldNote returns the note in a checkpoint as someone may have saved it.
 func heldNote(text string) string {
-	text = strings.TrimSpace(strings.ReplaceAll(strings.TrimPrefix(text, "\uFEFF"), "\r\n", "\n"))
+	text = strings.TrimSpace(pastedBreak.ReplaceAllString(strings.TrimPrefix(text, "\uFEFF"), "\n"))
 	if f, parts, err := parseToken(text); err == nil && f != formBare {
 		return string(parts[len(parts)-1])
 	}

@@ -51,6 +51,9 @@ func (v *exportAudit) readText(ctx context.Context, export io.Reader) error {
 	lines.Buffer(nil, 4*maxLineBytes)
 	for n := 1; ctx.Err() == nil && lines.Scan(); n++ {
 		line := lines.Bytes()
+		if bytes.HasPrefix(line, []byte(`{"v":`)) && survey(line).hasProof {
+			return notVerified(fmt.Errorf("line %d is from `receipts export`, but the file starts with other text; remove that, such as a heading or a Markdown fence", n))
+		}
 		if !bytes.Contains(line, []byte(`"`+TokenField+`"`)) {
 			v.skipped++
 			continue

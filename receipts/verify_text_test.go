@@ -21,3 +21,13 @@ func TestASyslogDaemonsOwnFileVerifies(t *testing.T) {
 	refused(t, "line 3")(verify(strings.Replace(file, ".eyJ2Ijox", ".eyJ2Ijow", 1)))
 	refused(t, "no signed record")(verify("index,time\n1,2030-01-31\n"))
 }
+
+func TestAPastedExportAndCheckpoint(t *testing.T) {
+	l := newLog(t, Options{})
+	fill(t, l, "", 2)
+	export, held := strings.Join(exported(t, l, Query{}), ""), must(l.Checkpoint()).Note
+	for _, end := range []string{"  \n", "\r", "\r\n\t"} {
+		verified(t, 4, true)(verifyText(t, VerifyOptions{Keys: l.Keys(), Checkpoint: strings.ReplaceAll(held, "\n", end)}, export))
+	}
+	refused(t, "starts with other text")(verifyText(t, VerifyOptions{Keys: l.Keys()}, "```json\n"+export+"```\n"))
+}
