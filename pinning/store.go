@@ -204,12 +204,17 @@ func writeFile(dir, name string, data []byte, mode fs.FileMode, place func(from,
 	}
 	defer os.Remove(f.Name())
 	_, err = f.Write(data)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+	// An earlier change whose sync failed must not be overtaken by this one.
+	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close(), syncFolder(dir)); err == nil {
 		err = place(f.Name(), filepath.Join(dir, name))
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", name, err)
 	}
+	return syncFolder(dir)
+}
+
+func syncFolder(dir string) error {
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err
