@@ -82,8 +82,17 @@ func (f *filter) mayMatch(s summary) bool {
 	return !slices.ContainsFunc(f.terms, func(t uint32) bool { return !s.has(t) })
 }
 
+// mayHold rules out most lines for much less than it costs to read one.
+func (f *filter) mayHold(line []byte) bool {
+	// The kind comes second. A search is quickest from a rare letter, hence the end of "blocked".
+	const intent, head, blocked = `"kind":"` + KindIntent + `"`, 32, `ked"`
+	return (f.Intents || f.Kind == KindIntent || !bytes.Contains(line[:min(len(line), head)], []byte(intent))) &&
+		(!f.Blocked || bytes.Contains(line, []byte(blocked))) &&
+		bytes.Contains(line, f.id) && bytes.Contains(line, f.run) && bytes.Contains(line, f.host)
+}
+
 func (f *filter) matches(line []byte) (bool, error) {
-	if !bytes.Contains(line, f.id) || !bytes.Contains(line, f.run) {
+	if !f.mayHold(line) {
 		return false, nil
 	}
 	r, err := scanFacts(line)

@@ -41,6 +41,7 @@ func newManifestsList(a *app) *cobra.Command {
 				return []string{m.ID, string(m.Status), m.Server.Name, m.Method.Name, string(m.Effects.Class), holder, attested, stamp(m.ExpiresAt)}
 			})
 			t.empty = "There are no manifests. An agent's first sight of a tool opens a review: see `waybill review list`."
+			filter.Brief = !a.json
 			return t.end(admin.ListManifests.Each(cmd.Context(), a.client, filter, t.add))
 		},
 	}
@@ -138,8 +139,9 @@ func (a *app) knownManifests(ctx context.Context) []review.ManifestState {
 	if summary, _ := a.paths.Summary(); len(summary.Bindings) == 0 {
 		return nil
 	}
+	collectSeldom()
 	var all []review.ManifestState
-	err := admin.ListManifests.Each(ctx, a.client, admin.ManifestFilter{}, func(m review.ManifestState) error {
+	err := admin.ListManifests.Each(ctx, a.client, admin.ManifestFilter{Brief: true}, func(m review.ManifestState) error {
 		all = append(all, m)
 		return nil
 	})

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
 	"unicode/utf8"
 
@@ -80,8 +82,12 @@ type table[T any] struct {
 	rows    int
 }
 
+// collectSeldom trades memory for time, in a command that decodes a long list and ends.
+func collectSeldom() { debug.SetGCPercent(400) }
+
 // newTable starts a list. Give each item to add, and then call end.
 func newTable[T any](a *app, headings []string, cells func(T) []string) *table[T] {
+	collectSeldom()
 	return &table[T]{app: a, cells: cells, waiting: [][]string{headings}, widths: make([]int, len(headings))}
 }
 
@@ -113,11 +119,11 @@ func (t *table[T]) flush() error {
 			}
 		}
 		for _, row := range t.waiting {
-			var line strings.Builder
+			line := t.app.out.AvailableBuffer()
 			for i, cell := range row {
-				fmt.Fprintf(&line, "%-*s  ", t.widths[i], cell)
+				line = append(append(line, cell...), strings.Repeat(" ", max(t.widths[i]-utf8.RuneCountInString(cell), 0)+2)...)
 			}
-			fmt.Fprintln(t.app.out, strings.TrimRight(line.String(), " "))
+			_, _ = t.app.out.Write(append(bytes.TrimRight(line, " "), '\n')) // Flush reports the error.
 		}
 		t.waiting = t.waiting[:0]
 	}

@@ -50,7 +50,7 @@ func newReviewList(a *app) *cobra.Command {
 			t := newTable(a, []string{"ID", "KIND", "STATUS", "SERVER", "TOOL", "PRINCIPAL", "OPENED"}, func(r review.Review) []string {
 				return []string{r.ID, string(r.Kind), string(r.Status), r.Server, r.Tool, who(r.Principal, r.Tenant), stamp(r.OpenedAt)}
 			})
-			t.empty = "No review is waiting."
+			t.empty, filter.Brief = "No review is waiting.", !a.json
 			return t.end(admin.ListReviews.Each(cmd.Context(), a.client, filter, t.add))
 		},
 	}

@@ -24,7 +24,7 @@ var ListNodes = DefineList("fleet/list", listed(func(ctx context.Context, s *rev
 
 // FleetKeys lists the verifier keys of this node, and of all that have shared its store.
 var FleetKeys = Define("fleet/keys", func(ctx context.Context, n *node.Node, _ None) ([]string, error) {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +43,7 @@ type FleetQuery struct {
 // node's log together with those that other nodes have copied to the store.
 // Intents are left out. It also works on a node that stands alone.
 var FleetRecords = DefineList("fleet/records", func(ctx context.Context, n *node.Node, q FleetQuery, send func(receipts.Proven) error) error {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return err
 	}

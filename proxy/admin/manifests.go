@@ -3,9 +3,11 @@ package admin
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/node"
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
 )
@@ -14,6 +16,8 @@ import (
 type ManifestFilter struct {
 	Server string `json:"server,omitzero"`
 	Tool   string `json:"tool,omitzero"`
+	// Brief leaves out who issued each, and on which review.
+	Brief bool `json:"brief,omitzero"`
 }
 
 // ListManifests lists the manifests that are kept, oldest first, without their definitions.
@@ -30,6 +34,9 @@ var ListManifests = DefineList("manifests/list", func(ctx context.Context, n *no
 		if (f.Server == "" || f.Server == m.Server.Name) && (f.Tool == "" || f.Tool == m.Method.Name) {
 			brief := *m.Manifest
 			brief.Method.Definition, m.Manifest = nil, &brief
+			if f.Brief {
+				brief.Issued, brief.ReviewID = review.Act{}, ""
+			}
 			if err := send(m); err != nil {
 				return err
 			}
@@ -40,12 +47,14 @@ var ListManifests = DefineList("manifests/list", func(ctx context.Context, n *no
 
 // ShowManifest returns the manifest with this id.
 var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.Node, id string) (review.ManifestState, error) {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return review.ManifestState{}, err
 	}
-	m, ok := reviews.Manifest(id)
-	if !ok {
+	m, ok, err := reviews.FindManifest(ctx, id)
+	if err != nil {
+		return m, err
+	} else if !ok {
 		return m, problem.Hint(fmt.Errorf("manifest %q: %w", id, review.ErrNotFound), "`waybill manifests list` shows their ids")
 	}
 	p, err := n.Policy()
@@ -57,11 +66,11 @@ var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.No
 
 // StrayRules warns of tool rules in the policy in force whose names look misspelt.
 var StrayRules = Define("manifests/stray-rules", func(ctx context.Context, n *node.Node, _ None) (warnings []string, _ error) {
-	reviews, err := n.Review(ctx)
-	if err != nil {
+	p, err := n.Policy()
+	if err != nil || !slices.ContainsFunc(p.Bindings, func(b *policy.Binding) bool { return b.MCP != nil && len(b.MCP.Tools) > 0 }) {
 		return nil, err
 	}
-	p, err := n.Policy()
+	reviews, err := n.Review(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -35,7 +35,7 @@ var Status = Define("status", func(ctx context.Context, n *node.Node, _ None) (S
 	if !n.Serving() {
 		return ServerStatus{}, ErrNoServer
 	}
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return ServerStatus{}, err
 	}
@@ -108,7 +108,7 @@ type HaltResult struct {
 
 // Halted reports whether the emergency stop is set.
 var Halted = Define("halted", func(ctx context.Context, n *node.Node, _ None) (bool, error) {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	return err == nil && reviews.HaltOrder() != nil, err
 })
 
@@ -118,7 +118,7 @@ var Halt = Define("halt", func(ctx context.Context, n *node.Node, req HaltReques
 	if len(req.Reason) > maxReason {
 		return HaltResult{}, problem.Usagef("a reason takes at most %d bytes", maxReason)
 	}
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return HaltResult{}, err
 	}

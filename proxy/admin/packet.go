@@ -27,7 +27,7 @@ var ReviewPacket = DefineList("review/packet", func(ctx context.Context, n *node
 	if req.Run == "" {
 		return problem.Usagef("name a run")
 	}
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,10 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/review"
 )
 
-// withReviews adapts the work of an endpoint that needs only the review store.
+// withReviews adapts the work of an endpoint that needs only the review store, and no manifest from memory.
 func withReviews[Request, Result any](work func(context.Context, *review.Service, Request) (Result, error)) func(context.Context, *node.Node, Request) (Result, error) {
 	return func(ctx context.Context, n *node.Node, req Request) (result Result, err error) {
-		reviews, err := n.Review(ctx)
+		reviews, err := n.ReviewWithoutManifests(ctx)
 		if err != nil {
 			return result, err
 		}
@@ -58,15 +58,17 @@ type ReviewDetail struct {
 
 // ShowReview takes a review's id.
 var ShowReview = Define("review/show", func(ctx context.Context, n *node.Node, id string) (d ReviewDetail, err error) {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return d, err
 	}
 	if d.Review, err = reviews.Review(ctx, id); err != nil {
 		return d, hintList(err)
 	}
-	if d.Contract != nil {
-		if old, ok := reviews.Manifest(d.Contract.OldManifestID); ok {
+	if d.Kind == review.KindRenewal {
+		if old, ok, err := reviews.FindManifest(ctx, d.Contract.OldManifestID); err != nil {
+			return d, err
+		} else if ok {
 			d.OldManifest = &old
 		}
 	}

@@ -39,7 +39,7 @@ type EndedRun struct {
 
 // EndRun returns once a run's token is void and its streams are cut.
 var EndRun = Define("runs/end", func(ctx context.Context, n *node.Node, req EndRunRequest) (ended EndedRun, err error) {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return ended, err
 	}
@@ -75,7 +75,7 @@ type RunEntry struct {
 
 // ListRuns lists the open runs, oldest first.
 var ListRuns = DefineList("runs/list", func(ctx context.Context, n *node.Node, _ None, send func(RunEntry) error) error {
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,17 @@ func (n *Node) Policy() (*policy.Policy, error) {
 }
 
 // Review returns the review store, which is opened when it is first needed.
-func (n *Node) Review(ctx context.Context) (_ *review.Service, err error) {
+func (n *Node) Review(ctx context.Context) (*review.Service, error) {
+	reviews, err := n.ReviewWithoutManifests(ctx)
+	if err == nil && !n.Serving() {
+		err = reviews.LoadManifests(ctx)
+	}
+	return reviews, err
+}
+
+// ReviewWithoutManifests is Review for work that looks up no manifest in memory.
+// It spares a command the reading of them all.
+func (n *Node) ReviewWithoutManifests(ctx context.Context) (_ *review.Service, err error) {
 	n.reviewMu.Lock()
 	defer n.reviewMu.Unlock()
 	if n.review != nil {
@@ -131,6 +141,7 @@ func (n *Node) Review(ctx context.Context) (_ *review.Service, err error) {
 	if err != nil {
 		return nil, err
 	}
+	config.DeferManifests = !n.Serving()
 	if n.review, err = review.New(ctx, config); err != nil {
 		return nil, fmt.Errorf("open the review store: %w", err)
 	}

@@ -128,7 +128,7 @@ func (n *Node) openRun(ctx context.Context, p *policy.Policy, caller policy.Call
 	if err != nil {
 		return OpenedRun{}, err
 	}
-	reviews, err := n.Review(ctx)
+	reviews, err := n.ReviewWithoutManifests(ctx)
 	if err != nil {
 		return OpenedRun{}, err
 	}

@@ -89,7 +89,9 @@ func (p *Packet) Consult(ctx context.Context, store *review.Service, inForce *po
 		p.tally.name("manifest", &manifests, use.Contract.ManifestID)
 	}
 	for _, id := range manifests {
-		if m, ok := store.Manifest(id); ok {
+		if m, ok, err := store.FindManifest(ctx, id); err != nil {
+			return err
+		} else if ok {
 			m = manifest.MarkVoid(inForce, m)[0]
 			p.Context.Grants = append(p.Context.Grants, Grant{id, m.Method.Name, m.Effects.Class, m.Status, m.Issued, m.ExpiresAt})
 		}

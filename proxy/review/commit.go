@@ -47,6 +47,7 @@ func (s *Service) update(ctx context.Context, want []store.Key, r rule) error {
 func (s *Service) submit(ctx context.Context, j *job) error {
 	// A job that is queued is always waited for: its caller must learn whether it took effect.
 	j.done = make(chan struct{})
+	redeliveries := s.redeliveries.Load()
 	select {
 	case s.jobs <- j:
 	case <-s.closed:
@@ -63,7 +64,7 @@ func (s *Service) submit(ctx context.Context, j *job) error {
 	if err := s.catchUp(context.WithoutCancel(ctx), j.tx.Epoch); err != nil {
 		s.config.Logger.Warn().Err(err).Msg("a committed change is not in memory yet")
 	}
-	s.deliver(j.tx.records)
+	s.deliver(j.tx.records, redeliveries)
 	return nil
 }
 

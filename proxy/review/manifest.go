@@ -183,8 +183,12 @@ func (m ManifestState) Granted() bool { return m.Status == Approved || m.Status 
 
 // stateOf needs s.mu.
 func (s *Service) stateOf(m *Manifest, now time.Time) ManifestState {
+	return m.under(s.grants[m.ID], now)
+}
+
+func (m *Manifest) under(g *grant, now time.Time) ManifestState {
 	state := ManifestState{Manifest: m, Status: Expired}
-	switch g := s.grants[m.ID]; {
+	switch {
 	case g == nil:
 	case g.Revoked != nil:
 		state.Status, state.Revocation = Revoked, g.Revoked
@@ -205,6 +209,21 @@ func (s *Service) Manifest(id string) (ManifestState, bool) {
 		return s.stateOf(m, now), true
 	}
 	return ManifestState{}, false
+}
+
+// FindManifest is Manifest that reads the store while manifests are deferred.
+func (s *Service) FindManifest(ctx context.Context, id string) (state ManifestState, found bool, err error) {
+	if !s.deferred.Load() {
+		state, found = s.Manifest(id)
+		return state, found, nil
+	}
+	err = s.view(ctx, nil, func(t *tx) error {
+		if m := manifests.get(t, id); m != nil {
+			state, found = m.under(grants.get(t, id), t.now), true
+		}
+		return nil
+	})
+	return state, found, err
 }
 
 // AllManifests returns every manifest that is kept, oldest first.

@@ -37,7 +37,9 @@ type memory struct {
 	// whole is false until the copy is first made, and after the store has been away.
 	// It may have come back from a replica or a backup that lacks some changes.
 	whole atomic.Bool
-	halt  atomic.Pointer[Act]
+	// deferred is set while the copy lacks manifests and grants.
+	deferred atomic.Bool
+	halt     atomic.Pointer[Act]
 
 	mu        sync.RWMutex
 	runs      map[string]*Run
@@ -67,7 +69,22 @@ func (m *memory) clear() {
 }
 
 // remembered lists the tables that are copied to memory.
-var remembered = []store.Table{store.Table(runs), store.Table(grants), store.Table(marks), store.Table(manifests)}
+func (m *memory) remembered() []store.Table {
+	if m.deferred.Load() {
+		return []store.Table{store.Table(runs), store.Table(marks)}
+	}
+	return []store.Table{store.Table(runs), store.Table(grants), store.Table(marks), store.Table(manifests)}
+}
+
+// LoadManifests does what Config.DeferManifests put off.
+func (s *Service) LoadManifests(ctx context.Context) error {
+	s.refreshMu.Lock()
+	if s.deferred.Swap(false) {
+		s.whole.Store(false)
+	}
+	s.refreshMu.Unlock()
+	return s.catchUp(ctx, 0)
+}
 
 // prepare decodes e, and returns the step that puts it in memory.
 func (m *memory) prepare(e store.Entry) func() {
@@ -135,7 +152,7 @@ func (s *Service) refresh(ctx context.Context) error {
 			return nil
 		}
 		steps = append(steps, s.clear)
-		for _, name := range remembered {
+		for _, name := range s.remembered() {
 			entries, err := t.reader.Scan(name, "", store.End, 1<<30)
 			must(err)
 			for _, e := range entries {

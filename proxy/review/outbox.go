@@ -27,7 +27,8 @@ func (s *Service) post(t *tx) {
 }
 
 // deliver appends records to the log, unless they are there, and clears them from the outbox.
-func (s *Service) deliver(records []*receipts.Record) {
+// They can be there only if a redelivery has begun since that count was read, before their commit.
+func (s *Service) deliver(records []*receipts.Record, redeliveries int64) {
 	if len(records) == 0 {
 		return
 	}
@@ -38,10 +39,15 @@ func (s *Service) deliver(records []*receipts.Record) {
 	ctx := context.Background()
 	s.outboxMu.Lock()
 	defer s.outboxMu.Unlock()
-	for _, r := range records {
-		if _, err := s.config.Log.Get(ctx, r.ID); err == nil {
-			continue
-		}
+	missing := records
+	if s.redeliveries.Load() != redeliveries {
+		// All are looked for first, as a look after an append waits for a checkpoint.
+		missing = slices.DeleteFunc(slices.Clone(records), func(r *receipts.Record) bool {
+			_, err := s.config.Log.Get(ctx, r.ID)
+			return err == nil
+		})
+	}
+	for _, r := range missing {
 		if err := s.config.Log.Append(r); err != nil {
 			s.config.Logger.Error().Err(err).Msg("a decision is in force, and its record waits until the log can be written")
 			return
@@ -68,7 +74,7 @@ func (s *Service) redeliver(ctx context.Context) error {
 	})
 	if err == nil && len(left) > 0 {
 		err = s.refresh(ctx)
-		s.deliver(left)
+		s.deliver(left, s.redeliveries.Add(1)-1)
 	}
 	return err
 }

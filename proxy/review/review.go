@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 	"github.com/waybill-proxy/waybill/receipts"
@@ -258,7 +260,19 @@ type Filter struct {
 	Kind   Kind   `json:"kind,omitzero"`
 	Server string `json:"server,omitzero"`
 	RunID  string `json:"run_id,omitzero"`
+	// Brief leaves out what each review asks for, which is most of it.
+	Brief bool `json:"brief,omitzero"`
 }
+
+// A briefReview is read without the cost of decoding its contract.
+type briefReview struct {
+	Review   `json:",embed"`
+	Contract unread `json:"contract"`
+}
+
+type unread struct{}
+
+func (*unread) UnmarshalJSONFrom(d *jsontext.Decoder) error { return d.SkipValue() }
 
 // Reviews returns the reviews that f selects, oldest first, without calls' arguments.
 func (s *Service) Reviews(ctx context.Context, f Filter) ([]Review, error) {
@@ -267,12 +281,17 @@ func (s *Service) Reviews(ctx context.Context, f Filter) ([]Review, error) {
 	collect := func(_ string, r *Review) error {
 		if (r.age(now).Status == Pending || f.All) && cmp.Or(f.Kind, r.Kind) == r.Kind &&
 			cmp.Or(f.Server, r.Server) == r.Server && cmp.Or(f.RunID, r.RunID) == r.RunID {
+			if f.Brief {
+				r.Contract, r.Call, r.Binding = nil, nil, nil
+			}
 			found = append(found, *r)
 		}
 		return nil
 	}
 	var err error
-	if f.All {
+	if f.All && f.Brief {
+		err = each(ctx, s, table[briefReview](reviews), "", func(id string, r *briefReview) error { return collect(id, &r.Review) })
+	} else if f.All {
 		err = each(ctx, s, reviews, "", collect)
 	} else {
 		err = s.view(ctx, nil, func(t *tx) (err error) {

@@ -46,6 +46,9 @@ type Config struct {
 	Node string
 	// Serving says that this process carries traffic, and so joins the fleet.
 	Serving bool
+	// DeferManifests is for a command, which seldom needs the manifests and grants
+	// in memory. Until LoadManifests, what answers from there knows none.
+	DeferManifests bool
 	// Outage is how long ungoverned traffic goes on without word from a shared
 	// store. The default is policy.DefaultOutage.
 	Outage time.Duration
@@ -76,6 +79,7 @@ type Service struct {
 	skew    time.Duration // from Config.Now to the store's wall clock
 
 	outboxMu     sync.Mutex
+	redeliveries atomic.Int64
 	pendingLimit atomic.Int64
 	// clockSaved is when a sweep last wrote the clock, in Unix seconds.
 	clockSaved atomic.Int64
@@ -115,6 +119,7 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	s.beating = c.Serving && s.store.Shared()
 	s.SetPendingLimit(DefaultPendingLimit)
 	s.init()
+	s.deferred.Store(c.DeferManifests)
 	s.writer.Go(func() { s.commitGroups(gatherer) })
 	s.writer.Go(s.tellListeners)
 	background, stop := context.WithCancel(context.Background())

@@ -91,7 +91,14 @@ func (b *Bolt) WriteTo(w io.Writer) (n int64, err error) {
 func (b *Bolt) Shared() bool { return false }
 
 // Close implements Store.
-func (b *Bolt) Close() error { return b.db.Close() }
+func (b *Bolt) Close() error {
+	// Without a list of the free pages, which no other commit writes, the next open reads the whole file.
+	_ = b.db.Update(func(*bbolt.Tx) error {
+		b.db.NoFreelistSync = false
+		return nil
+	})
+	return b.db.Close()
+}
 
 type boltTx struct {
 	tx    *bbolt.Tx
