@@ -6,7 +6,7 @@ VERSION ?= $(or $(shell git describe --tags --match "v[0-9]*" 2>/dev/null | cut 
 PACKAGES ?= ./...
 TIMEOUT ?= 60m
 
-.PHONY: build dist run install test test-full lint fuzz bench bench-large
+.PHONY: build dist run install test test-full lint fuzz bench
 
 # One static binary, ./waybill.
 build:
@@ -49,13 +49,7 @@ fuzz:
 		done; \
 	done
 
-# Compares Waybill with Squid and a bare goproxy. BENCHFLAGS="-run PATTERN" picks scenarios.
+# Compares Waybill with Squid and a bare goproxy, and times commands and console pages on
+# a large installation. BENCHFLAGS="-run PATTERN" picks scenarios, and "-records N" sizes its log.
 bench: build
 	go run ./fixtures/bench -waybill "$(CURDIR)/waybill" $(BENCHFLAGS)
-
-# Times the log and the console at millions of records.
-bench-large:
-	for records in 1000000 10000000; do \
-		go test ./receipts -run '^$$' -bench LargeLog -benchtime 3x -records $$records || exit; \
-	done
-	WAYBILL_TEST_FULL=1 go test ./fixtures/console -run NoPageGrows -count 1 -v
