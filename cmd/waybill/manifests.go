@@ -140,11 +140,11 @@ func (a *app) knownManifests(ctx context.Context) []review.ManifestState {
 		return nil
 	}
 	collectSeldom()
+	outlines, err := admin.OutlineManifests.Call(ctx, a.client, admin.None{})
 	var all []review.ManifestState
-	err := admin.ListManifests.Each(ctx, a.client, admin.ManifestFilter{Brief: true}, func(m review.ManifestState) error {
-		all = append(all, m)
-		return nil
-	})
+	for _, o := range outlines {
+		all = append(all, o.Manifests()...)
+	}
 	if err != nil {
 		a.notef("The policy could not be checked against the manifests: %s", err)
 	}
@@ -153,6 +153,7 @@ func (a *app) knownManifests(ctx context.Context) []review.ManifestState {
 
 // warnOfStrayRules follows the issue of a manifest, which is when a tool's true name becomes known.
 func (a *app) warnOfStrayRules(ctx context.Context) {
+	collectSeldom()
 	warnings, err := admin.StrayRules.Call(ctx, a.client, admin.None{})
 	if err != nil {
 		a.notef("The policy's tool rules could not be checked: %s", err)

@@ -45,6 +45,15 @@ var ListManifests = DefineList("manifests/list", func(ctx context.Context, n *no
 	return nil
 })
 
+// OutlineManifests gives enough of the manifests to set another policy against them.
+var OutlineManifests = Define("manifests/outline", func(ctx context.Context, n *node.Node, _ None) ([]*manifest.Outline, error) {
+	reviews, err := n.Review(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return manifest.Outlines(reviews.AllManifests()), nil
+})
+
 // ShowManifest returns the manifest with this id.
 var ShowManifest = Define("manifests/show", func(ctx context.Context, n *node.Node, id string) (review.ManifestState, error) {
 	reviews, err := n.ReviewWithoutManifests(ctx)

@@ -2,11 +2,14 @@ package review
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 )
@@ -102,6 +105,24 @@ func (m *memory) prepare(e store.Entry) func() {
 	return func() {}
 }
 
+// prepareAll uses every core, as decoding the manifests is most of a start.
+func (m *memory) prepareAll(entries []store.Entry) ([]func(), error) {
+	const share = 500
+	steps := make([]func(), len(entries))
+	var group errgroup.Group
+	for from := 0; from < len(entries); from += share {
+		group.Go(func() error {
+			return errors.Join(new(tx).run(func(*tx) error {
+				for i := from; i < min(from+share, len(entries)); i++ {
+					steps[i] = m.prepare(entries[i])
+				}
+				return nil
+			}))
+		})
+	}
+	return steps, group.Wait()
+}
+
 func assignment[T any](to *map[string]*T, name string, value *T) func() {
 	return func() {
 		if value == nil {
@@ -155,9 +176,11 @@ func (s *Service) refresh(ctx context.Context) error {
 		for _, name := range s.remembered() {
 			entries, err := t.reader.Scan(name, "", store.End, 1<<30)
 			must(err)
-			for _, e := range entries {
-				steps = append(steps, s.prepare(e))
+			prepared, err := s.prepareAll(entries)
+			if err != nil {
+				return err
 			}
+			steps = append(steps, prepared...)
 		}
 		return nil
 	})
