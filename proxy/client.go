@@ -32,6 +32,8 @@ type client struct {
 	// waitingSince is the watcher's tick at which a wait for a request began, and
 	// otherwise 0. A connection that waits may be closed by a drain.
 	waitingSince atomic.Int64
+	// headBytes is what the head that is being read has added to the quota.
+	headBytes int64
 	// unread is set when the client may still be sending at the close.
 	unread bool
 	// handedOver is set when a tunnel's goroutines have taken the connection.
@@ -83,16 +85,22 @@ func (c *client) allow(d time.Duration) { _ = c.conn.SetReadDeadline(time.Now().
 func (c *client) serve() {
 	defer func() {
 		c.server.survive(recover())
+		counted := c.quota != nil
 		if !c.handedOver {
 			c.close()
+		}
+		if !counted {
+			<-c.server.quotas.doorway
 		}
 	}()
 	c.credentials = credentials{address: upstream.AddrPort(c.socket.RemoteAddr()).Addr(), token: c.door.Token}
 	var refusal *denial.Error
 	if c.quota, refusal = c.server.quotas.join(c.credentials, c.limits()); refusal != nil {
 		c.turnAway(refusal)
+		c.unread = !c.server.quotas.crowded()
 		return
 	}
+	<-c.server.quotas.doorway
 	if c.door.TLS != nil && !c.secure() {
 		return
 	}

@@ -57,3 +57,18 @@ func TestMaskDoesNotHoldAnEventBack(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func FuzzMask(f *testing.F) {
+	f.Add("aab", "aa|aab|a|ab|aa")
+	f.Add("a*", "a|a*|*")
+	f.Fuzz(func(t *testing.T, secret, split string) {
+		if secret == "" {
+			return
+		}
+		source := strings.Split(split, "|")
+		want := masked(strings.Join(source, ""), secret)
+		if got, err := io.ReadAll(maskedReader(secret, source)); err != nil || string(got) != want {
+			t.Errorf("%q in %q: got %q, %v; want %q", secret, split, got, err, want)
+		}
+	})
+}

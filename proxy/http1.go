@@ -26,8 +26,10 @@ func (c *client) serveHTTP1() {
 		if timed {
 			c.allow(limits.RequestHead)
 		}
-		req, err := c.reader.Request(limits.RequestHeadBytes)
-		if err != nil {
+		req, err := c.reader.Request(limits.RequestHeadBytes, c)
+		headBytes := c.headBytes
+		if c.headBytes = 0; err != nil {
+			c.quota.heads.Add(-headBytes)
 			c.refuseHead(err)
 			return
 		}
@@ -40,6 +42,9 @@ func (c *client) serveHTTP1() {
 		} else {
 			c.dispatch(req, reply, c.credentials)
 		}
+		if headBytes > 0 {
+			c.quota.heads.Add(-headBytes)
+		}
 		if c.handedOver {
 			return
 		}
@@ -49,8 +54,19 @@ func (c *client) serveHTTP1() {
 	}
 }
 
+// Afford implements wire.Budget.
+func (c *client) Afford(n int64) error {
+	c.headBytes += n
+	if most := headMemory(c.limits()); c.quota.heads.Add(n) > most {
+		return denial.ClientLimit.Hintf("this client's large request heads would take over %d bytes of memory at once; send fewer at a time", most)
+	}
+	return nil
+}
+
 func (c *client) refuseHead(err error) {
-	if syntax, ok := errors.AsType[wire.SyntaxError](err); ok {
+	if refusal, ok := asDenial(err); ok {
+		c.turnAway(refusal)
+	} else if syntax, ok := errors.AsType[wire.SyntaxError](err); ok {
 		c.turnAway(denial.MalformedRequest.Hintf("the request cannot be read: %v", syntax))
 	} else if errors.Is(err, wire.ErrHeadTooLarge) {
 		c.turnAway(denial.HeadTooLarge.Hintf("the request's head is over %d bytes, which is limits.request_head_bytes", c.limits().RequestHeadBytes))

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/wire"
@@ -18,9 +19,21 @@ func (c *client) serveHTTP2(conn *tls.Conn) {
 	limits := c.limits()
 	wire.Multiplex(conn)
 	listener := &oneConn{conn: conn, closed: make(chan struct{})}
+	var streams atomic.Int64
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			reply := &http2Reply{w: w, control: http.NewResponseController(w), req: req}
+			defer streams.Add(-1)
+			if streams.Add(1) > 1 {
+				own, refusal := c.server.quotas.joinStream(c.quota, c.limits())
+				if refusal != nil {
+					x := c.begin("", reply, c.credentials)
+					x.head(c.site)
+					x.refuse(refusal)
+					return
+				}
+				defer c.server.quotas.leave(own)
+			}
 			if c.dispatch(req, reply, c.credentials); reply.aborted {
 				panic(http.ErrAbortHandler)
 			}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
@@ -19,6 +20,9 @@ type quotas struct {
 	mu          sync.Mutex
 	byClient    map[quotaKey]*quota
 	connections int
+	// doorway has a place for each connection that is accepted and not counted:
+	// one that is about to be, or one that is being turned away.
+	doorway chan struct{}
 }
 
 type quotaKey struct {
@@ -29,15 +33,21 @@ type quotaKey struct {
 type quota struct {
 	connections     int // guarded by the lock of quotas
 	requests, bytes allowance
+	// heads is the memory that the client's large HTTP/1 heads take.
+	heads atomic.Int64
 }
 
-// connectionsByFileLimit leaves two descriptors for each connection, and some
+// fileShare is a sixteenth of the file limit. Connections get seven shares, and
+// as many for their upstream sides. The doorway gets one, and the last is left
 // for the log, the stores and idle upstream connections.
-var connectionsByFileLimit = sync.OnceValue(func() int {
+var fileShare = sync.OnceValue(func() int {
 	var files syscall.Rlimit
 	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files)
-	return int(min(files.Cur, 1<<24)) * 7 / 16
+	return max(1, int(min(files.Cur, 1<<24))/16)
 })
+
+// crowded reports that a connection which is turned away must not linger.
+func (q *quotas) crowded() bool { return len(q.doorway) > min(cap(q.doorway)/2, 1024) }
 
 // join counts a new connection.
 func (q *quotas) join(c credentials, limits *policy.Limits) (*quota, *denial.Error) {
@@ -51,13 +61,22 @@ func (q *quotas) join(c credentials, limits *policy.Limits) (*quota, *denial.Err
 		}
 		q.byClient[key] = own
 	}
-	most := limits.Connections
-	if most == 0 {
-		most = connectionsByFileLimit()
-	}
+	return q.count(own, limits)
+}
+
+// joinStream counts a further stream of one HTTP/2 connection, since it may
+// take an upstream connection of its own.
+func (q *quotas) joinStream(own *quota, limits *policy.Limits) (*quota, *denial.Error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.count(own, limits)
+}
+
+func (q *quotas) count(own *quota, limits *policy.Limits) (*quota, *denial.Error) {
+	most := cmp.Or(limits.Connections, 7*fileShare())
 	switch {
 	case own.connections >= limits.ConnectionsPerClient:
-		return nil, denial.ClientLimit.Hintf("this client already has %d connections, which is limits.connections_per_client", own.connections)
+		return nil, denial.ClientLimit.Hintf("this client already has %d connections and streams, which is limits.connections_per_client", own.connections)
 	case q.connections >= most:
 		return nil, denial.ClientLimit.Hintf("Waybill already has %d connections, which is limits.connections or what its file limit allows", most)
 	}
@@ -86,6 +105,9 @@ func (q *quotas) forget() {
 		}
 	}
 }
+
+// headMemory is what one client's large heads may take at once. Any one head fits.
+func headMemory(limits *policy.Limits) int64 { return 64 * max(limits.RequestHeadBytes, 1<<20) }
 
 // An allowance is so many a second, with a burst of as many.
 type allowance struct{ limiter atomic.Pointer[rate.Limiter] }

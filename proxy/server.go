@@ -106,6 +106,7 @@ func New(config Config) (*Server, error) {
 	}
 	s := &Server{config: config, frontDoor: newFrontDoor()}
 	s.plain, s.governed, s.intercept = link(config.Plugins, false), link(config.Plugins, true), s.interceptConfig()
+	s.quotas.doorway = make(chan struct{}, fileShare())
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	if err := s.Reload(config.Policy); err != nil {
 		return nil, err
@@ -175,6 +176,7 @@ func (s *Server) Serve(l net.Listener, door Door) error {
 		conn, err := l.Accept()
 		switch {
 		case err == nil:
+			s.quotas.doorway <- struct{}{}
 			c := &client{server: s, door: &door, socket: conn, conn: conn}
 			s.clients.add(c)
 			go c.serve()

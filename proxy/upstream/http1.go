@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -107,9 +108,13 @@ func (c *Conn) readResponse(req *Request) (*http.Response, error) {
 	}
 	for range maxInformational {
 		resp, err := c.reader.Response(asked, maxResponseHead)
-		switch {
-		case err != nil:
+		if err != nil {
 			return nil, err
+		}
+		if resp.Close {
+			c.spoiled.Store(true)
+		}
+		switch {
 		case resp.StatusCode == http.StatusSwitchingProtocols:
 			return resp, nil
 		case resp.StatusCode < http.StatusOK:
@@ -117,9 +122,6 @@ func (c *Conn) readResponse(req *Request) (*http.Response, error) {
 			continue
 		case resp.StatusCode == http.StatusProxyAuthRequired && c.forwarder != nil:
 			return nil, parentRefused(c.forwarder, c.origin.String(), resp.StatusCode)
-		}
-		if resp.Close {
-			c.spoiled.Store(true)
 		}
 		if c.answering = resp.Body != http.NoBody; c.answering {
 			resp.Body = &Body{conn: c, source: resp.Body}
@@ -164,7 +166,7 @@ func (b *Body) Skip() {
 }
 
 func (c *Conn) reusable() bool {
-	if c.answering || c.spoiled.Load() || c.reader.Buffered() > 0 {
+	if c.answering || c.spoiled.Load() || c.surplus() {
 		return false
 	}
 	if c.uploading.Load() {
@@ -175,6 +177,17 @@ func (c *Conn) reusable() bool {
 		}
 	}
 	return !c.spoiled.Load()
+}
+
+// surplus reports bytes that came after the response, and would be read as the next one.
+func (c *Conn) surplus() bool {
+	if c.facts.tls == nil {
+		return c.reader.Buffered() > 0
+	}
+	// TLS has buffers of its own. A read that is past its deadline takes from them alone.
+	_ = c.conn.SetReadDeadline(time.Unix(1, 0))
+	_, err := c.reader.Peek(1)
+	return c.conn.SetReadDeadline(time.Time{}) != nil || !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // Uploaded returns a channel that is closed when a streamed request body has

@@ -33,7 +33,12 @@ func (e SyntaxError) Error() string { return string(e) }
 const (
 	readBufferSize = 4 << 10
 	keptHeadSize   = 8 << 10
+	// Parsed, a head takes roughly this much memory for each byte and each line.
+	perHeadByte, perHeadLine = 3, 128
 )
+
+// A Budget is asked for the memory of a head, as that grows past 8 KiB.
+type Budget interface{ Afford(n int64) error }
 
 // A Reader reads messages from one connection. Their bodies read from it too,
 // and must not be closed: net/http would drain them without bound.
@@ -47,6 +52,7 @@ type tap struct {
 	source io.Reader
 	head   []byte
 	limit  int64 // 0 outside a head
+	budget Budget
 	err    error
 }
 
@@ -62,6 +68,12 @@ func (t *tap) Read(p []byte) (int, error) {
 	}
 	n, err := t.source.Read(p)
 	t.head, t.err = append(t.head, p[:n]...), err
+	if t.budget != nil && len(t.head) > keptHeadSize && err == nil {
+		if t.err = t.budget.Afford(int64(perHeadByte*n + perHeadLine*bytes.Count(p[:n], []byte("\n")))); t.err != nil {
+			t.head = t.head[:len(t.head)-n]
+			return 0, t.err
+		}
+	}
 	return n, err
 }
 
@@ -98,10 +110,8 @@ func (r *Reader) HasHead() bool {
 	return bytes.Index(buffered, []byte("\r\n\r\n")) > 0
 }
 
-func (r *Reader) beginHead(limit int64) {
-	if cap(r.tap.head) > keptHeadSize {
-		r.tap.head = nil
-	}
+func (r *Reader) beginHead(limit int64, budget Budget) {
+	r.tap.budget = budget
 	buffered, _ := r.Peek(r.Buffered())
 	r.tap.head, r.tap.limit, r.tap.err = append(r.tap.head[:0], buffered...), limit, nil
 }
@@ -109,7 +119,9 @@ func (r *Reader) beginHead(limit int64) {
 // endHead returns the head as it was sent, or why it could not be parsed.
 func (r *Reader) endHead(parseErr error) ([]byte, error) {
 	head, limit := r.tap.head[:len(r.tap.head)-r.Buffered()], r.tap.limit
-	r.tap.limit = 0
+	if r.tap.limit, r.tap.budget = 0, nil; cap(r.tap.head) > keptHeadSize {
+		r.tap.head = nil
+	}
 	switch {
 	case int64(len(head)) > limit:
 		return nil, ErrHeadTooLarge
@@ -122,12 +134,12 @@ func (r *Reader) endHead(parseErr error) ([]byte, error) {
 }
 
 // Request reads a request whose head is at most limit bytes. The Host field, if
-// one was sent, stays in the header, even beside an absolute URL.
-func (r *Reader) Request(limit int64) (*http.Request, error) {
+// one was sent, stays in the header, even beside an absolute URL. budget may be nil.
+func (r *Reader) Request(limit int64, budget Budget) (*http.Request, error) {
 	if blank, _ := r.Peek(min(2, r.Buffered())); string(blank) == "\r\n" {
 		_, _ = r.Discard(2) // RFC 9112 section 2.2
 	}
-	r.beginHead(limit)
+	r.beginHead(limit, budget)
 	req, err := http.ReadRequest(r.Reader)
 	if _, stray := errors.AsType[url.EscapeError](err); stray {
 		req, err = r.retryEscaped()
@@ -180,7 +192,7 @@ func EscapeStray(target string) string {
 
 // Response reads a response to req whose head is at most limit bytes.
 func (r *Reader) Response(req *http.Request, limit int64) (*http.Response, error) {
-	r.beginHead(limit)
+	r.beginHead(limit, nil)
 	resp, err := http.ReadResponse(r.Reader, req)
 	head, err := r.endHead(err)
 	if err != nil {
@@ -189,11 +201,23 @@ func (r *Reader) Response(req *http.Request, limit int64) (*http.Response, error
 	if resp.ProtoMajor != 1 || resp.StatusCode < 100 || !httpguts.ValidHeaderFieldValue(resp.Status) {
 		return nil, SyntaxError("its status line is not valid HTTP/1.1")
 	}
+	// Whatever follows a response with two readings must not answer the next request.
+	resp.Close = resp.Close || framedTwoWays(resp, head)
 	if resp.Close {
 		// net/http drops the whole field, with any other names in it.
 		resp.Header["Connection"] = sentField(head, "Connection")
 	}
 	return resp, restore(resp.Header, head)
+}
+
+func framedTwoWays(resp *http.Response, head []byte) bool {
+	switch {
+	case resp.StatusCode < http.StatusOK || resp.StatusCode == http.StatusNoContent:
+		return sentField(head, "Transfer-Encoding") != nil || strings.Trim(resp.Header.Get("Content-Length"), "0") != ""
+	case resp.ProtoMinor == 0:
+		return sentField(head, "Transfer-Encoding") != nil
+	}
+	return resp.TransferEncoding != nil && sentField(head, "Content-Length") != nil
 }
 
 // restore checks the field names, and takes out the Cache-Control that

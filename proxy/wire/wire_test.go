@@ -1,12 +1,14 @@
 package wire
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"net/textproto"
 	"reflect"
 	"strings"
 	"testing"
@@ -30,7 +32,7 @@ var ambiguous = map[string]string{
 func TestAmbiguousFramingIsRefused(t *testing.T) {
 	for name, message := range ambiguous {
 		for _, source := range []io.Reader{strings.NewReader(message), iotest.OneByteReader(strings.NewReader(message))} {
-			if _, err := NewReader(source).Request(headLimit); !errors.As(err, new(SyntaxError)) {
+			if _, err := NewReader(source).Request(headLimit, nil); !errors.As(err, new(SyntaxError)) {
 				t.Errorf("%s: got %v, want a syntax error", name, err)
 			}
 		}
@@ -42,7 +44,7 @@ func TestHeadLimitIsExact(t *testing.T) {
 	for over, want := range map[int]error{0: nil, 1: ErrHeadTooLarge, 1 << 20: ErrHeadTooLarge} {
 		message := strings.Replace(frame, "X: ", "X: "+strings.Repeat("x", headLimit-len(frame)+over), 1) + strings.Repeat("b", 9000)
 		source := strings.NewReader(message)
-		if _, err := NewReader(source).Request(headLimit); !errors.Is(err, want) {
+		if _, err := NewReader(source).Request(headLimit, nil); !errors.Is(err, want) {
 			t.Errorf("%d bytes over: got %v, want %v", over, err, want)
 		}
 		if read := len(message) - source.Len(); read > 2*headLimit {
@@ -52,7 +54,7 @@ func TestHeadLimitIsExact(t *testing.T) {
 }
 
 func TestFieldsAreAsSent(t *testing.T) {
-	req, err := NewReader(strings.NewReader("GET http://a/ HTTP/1.1\r\nhost: b\r\nPragma: no-cache\r\n\r\n")).Request(headLimit)
+	req, err := NewReader(strings.NewReader("GET http://a/ HTTP/1.1\r\nhost: b\r\nPragma: no-cache\r\n\r\n")).Request(headLimit, nil)
 	if want := (http.Header{"Host": {"b"}, "Pragma": {"no-cache"}}); err != nil || !reflect.DeepEqual(req.Header, want) {
 		t.Errorf("request: got %v, %v; want %v", req.Header, err, want)
 	}
@@ -71,7 +73,7 @@ func TestStrayPercentSignCostsNoByteOfTheStream(t *testing.T) {
 		head := "POST " + target + " HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n"
 		source := strings.NewReader(head + "ab" + after)
 		r := NewReader(source)
-		req, err := r.Request(int64(len(head)))
+		req, err := r.Request(int64(len(head)), nil)
 		if err != nil {
 			t.Fatal(length, err)
 		}
@@ -80,7 +82,7 @@ func TestStrayPercentSignCostsNoByteOfTheStream(t *testing.T) {
 		if req.RequestURI != target || string(body) != "ab" || string(r.Rest())+string(unread) != after {
 			t.Errorf("%d: the target, the body or what follows has changed", length)
 		}
-		if _, err := NewReader(strings.NewReader(head)).Request(int64(len(head) - 1)); !errors.Is(err, ErrHeadTooLarge) {
+		if _, err := NewReader(strings.NewReader(head)).Request(int64(len(head)-1), nil); !errors.Is(err, ErrHeadTooLarge) {
 			t.Errorf("%d: one byte over the limit gives %v", length, err)
 		}
 	}
@@ -95,7 +97,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add("GET /100%?% HTTP/1.1\r\nHost: a\r\n\r\n")
 	f.Add("PUT / HTTP/1.1\nHost: a\nX: folded\n value\nConnection: Content-Length\nContent-Length: 18\n\nGET / HTTP/1.1\r\n\r\n")
 	f.Fuzz(func(t *testing.T, message string) {
-		req, err := NewReader(strings.NewReader(message)).Request(headLimit)
+		req, err := NewReader(strings.NewReader(message)).Request(headLimit, nil)
 		if err != nil {
 			return
 		}
@@ -111,11 +113,50 @@ func FuzzRequest(f *testing.F) {
 			t.Fatal(err)
 		}
 		next := NewReader(&out)
-		again, err := next.Request(4 * headLimit)
+		again, err := next.Request(4*headLimit, nil)
 		if err != nil {
 			t.Fatal(err)
 		}
 		if got, _ := io.ReadAll(again.Body); !bytes.Equal(got, body) || next.Buffered()+out.Len() > 0 || again.RequestURI != req.RequestURI {
+			t.Errorf("wrote another message: body %q for %q, with %q left", got, body, next.Rest())
+		}
+	})
+}
+
+// Whatever is accepted, what is written from it is read as that one response.
+func FuzzResponse(f *testing.F) {
+	for _, rest := range []string{
+		"1 200 OK\r\nContent-Length: 2\r\n\r\nab", "1 200\r\nContent-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+		"0 200 OK\nConnection: keep-alive, X\nX: 1\n 2\nTransfer-Encoding: chunked\nContent-Length: 0\n\n", "1 404 \xff\r\n\r\nto the end",
+	} {
+		f.Add("HTTP/1." + rest)
+	}
+	f.Fuzz(func(t *testing.T, message string) {
+		resp, err := NewReader(strings.NewReader(message)).Response(nil, headLimit)
+		if err != nil {
+			return
+		}
+		fields := textproto.NewReader(bufio.NewReader(strings.NewReader(message)))
+		_, _ = fields.ReadLine()
+		if sent, _ := fields.ReadMIMEHeader(); sent["Content-Length"] != nil && sent["Transfer-Encoding"] != nil && !resp.Close {
+			t.Error("a response with two framings leaves its connection open")
+		}
+		body, err := io.ReadAll(resp.Body)
+		if err != nil || resp.Body == http.NoBody {
+			return
+		}
+		StripHopByHop(resp.Header)
+		var out bytes.Buffer
+		w := BeginResponse(&out, resp.Status, resp.Header, nil, Framing(resp.ContentLength))
+		if err := w.End(body, nil); err != nil {
+			t.Fatal(err)
+		}
+		next := NewReader(&out)
+		again, err := next.Response(nil, 4*headLimit)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := io.ReadAll(again.Body); !bytes.Equal(got, body) || next.Buffered()+out.Len() > 0 || again.StatusCode != resp.StatusCode {
 			t.Errorf("wrote another message: body %q for %q, with %q left", got, body, next.Rest())
 		}
 	})
@@ -142,7 +183,10 @@ func FuzzServerName(f *testing.F) {
 	f.Add(hello[:len(hello)/2])
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		conn := &scripted{Reader: bytes.NewReader(sent)}
-		_, replay, _ := ServerName(conn)
+		name, replay, err := ServerName(conn)
+		if dripped, _, _ := ServerName(&scripted{Reader: iotest.OneByteReader(bytes.NewReader(sent))}); dripped != name || err != nil && name != "" {
+			t.Errorf("the name is %q whole, and %q a byte at a time: %v", name, dripped, err)
+		}
 		if again, _ := io.ReadAll(replay); !bytes.Equal(again, sent) || conn.written.Len() > 0 {
 			t.Errorf("replayed %d of %d bytes, and wrote %d", len(again), len(sent), conn.written.Len())
 		}
