@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -140,7 +141,15 @@ func (x *Exchange) ForkCall(purpose receipts.Purpose) *Exchange {
 
 // ReplyLimits are the policy's bounds on a message from the server.
 func (x *Exchange) ReplyLimits() mcp.Limits {
-	return mcp.Limits{MessageBytes: x.Policy.Limits.MessageBytes, Reserve: x.Reserve}
+	return mcp.Limits{MessageBytes: x.Policy.Limits.MessageBytes, Reserve: x.Reserve, Hurry: x.hurry}
+}
+
+// hurry ends the exchange unless the message that holds its memory arrives in time.
+func (x *Exchange) hurry() (arrived func() bool) {
+	limit := x.Policy.Limits.Message
+	return time.AfterFunc(limit, func() {
+		x.Stop(denial.UpstreamTimeout.Hintf("a message from the server took over %s to arrive, which is limits.message_seconds", limit))
+	}).Stop
 }
 
 // TurnedAway reports whether resp shows that the call took no effect, so that

@@ -66,38 +66,67 @@ func mirrors(h http.Header) bool {
 	return h[HeaderMethod] != nil && Revision(h.Get(HeaderRevision)).Modern()
 }
 
-// A paramHeader mirrors the argument at path.
-type paramHeader struct {
-	name string
-	path []string
+// A mirror is an argument that a header repeats, or that holds such arguments, or both.
+type mirror struct {
+	argument, header string
+	inner            []mirror
 }
 
-func paramHeaders(schema Object, path []string) []paramHeader {
-	var found []paramHeader
+func findMirrors(schema Object) (found []mirror) {
 	for _, property := range schema.Object("properties") {
 		child, _ := ParseObject(property.Value)
-		at := append(path[:len(path):len(path)], property.Name)
+		m := mirror{argument: property.Name, inner: findMirrors(child)}
 		if name := child.Text("x-mcp-header"); name != "" {
-			found = append(found, paramHeader{http.CanonicalHeaderKey(HeaderParam + name), at})
+			m.header = http.CanonicalHeaderKey(HeaderParam + name)
 		}
-		found = append(found, paramHeaders(child, at)...)
+		if m.header != "" || m.inner != nil {
+			found = append(found, m)
+		}
 	}
 	return found
 }
 
-// value returns the text that the header must hold, and the argument's kind,
-// which is 0 if the header must be absent.
-func (p paramHeader) value(arguments jsontext.Value) (string, jsontext.Kind) {
-	for _, name := range p.path {
-		o, _ := ParseObject(arguments)
-		arguments = o.Get(name)
+// eachMirror gives use each header with its argument, which may be nil. It reads each object once.
+func eachMirror(list []mirror, arguments jsontext.Value, use func(header string, argument jsontext.Value) error) error {
+	if list == nil {
+		return nil
 	}
-	switch kind := arguments.Kind(); kind {
+	values := make(map[string]jsontext.Value, len(list))
+	for _, m := range list {
+		values[m.argument] = nil
+	}
+	// What is not an object has none of the arguments.
+	_ = scan(arguments, lenient, func(s *scanner) error {
+		return s.members(func(name string) error {
+			value, err := s.skip()
+			if _, wanted := values[name]; wanted {
+				values[name] = value
+			}
+			return err
+		})
+	})
+	for _, m := range list {
+		if m.header != "" {
+			if err := use(m.header, values[m.argument]); err != nil {
+				return err
+			}
+		}
+		if err := eachMirror(m.inner, values[m.argument], use); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mirrored returns the text that a header must hold, and the argument's kind,
+// which is 0 if the header must be absent.
+func mirrored(argument jsontext.Value) (string, jsontext.Kind) {
+	switch kind := argument.Kind(); kind {
 	case '"':
-		text, _ := Text(arguments)
+		text, _ := Text(argument)
 		return text, kind
 	case '0', 't', 'f':
-		canonical, _ := Canonical(arguments)
+		canonical, _ := Canonical(argument)
 		return string(canonical), kind
 	}
 	return "", 0
@@ -106,36 +135,37 @@ func (p paramHeader) value(arguments jsontext.Value) (string, jsontext.Kind) {
 // CheckParamHeaders refuses an Mcp-Param header that the tool declares and
 // that is missing or disagrees with arguments.
 func (t *Tool) CheckParamHeaders(h http.Header, arguments jsontext.Value) error {
-	for _, p := range t.headers {
-		values := h[p.name]
-		want, kind := p.value(arguments)
+	return eachMirror(t.headers, arguments, func(name string, argument jsontext.Value) error {
+		values := h[name]
+		want, kind := mirrored(argument)
 		if values == nil {
 			// Clients leave out a number that a double may not hold.
 			const safeDigits = 15
 			if mirrors(h) && kind != 0 && (kind != '0' || len(want) <= safeDigits && !strings.Contains(want, ".")) {
-				return fmt.Errorf("%w: %s is missing", ErrHeaderMismatch, p.name)
+				return fmt.Errorf("%w: %s is missing", ErrHeaderMismatch, name)
 			}
-			continue
+			return nil
 		}
 		got := decodeHeader(values[0])
 		agrees := got == want || kind == '0' && Equal(jsontext.Value(got), jsontext.Value(want))
 		if len(values) > 1 || kind == 0 || !agrees {
-			return fmt.Errorf("%w: %s", ErrHeaderMismatch, p.name)
+			return fmt.Errorf("%w: %s", ErrHeaderMismatch, name)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // SetParamHeaders makes the Mcp-Param headers that the tool declares mirror
 // arguments, or removes them in a revision that has none. Others stay.
 func (t *Tool) SetParamHeaders(h http.Header, revision Revision, arguments jsontext.Value) {
-	for _, p := range t.headers {
-		if text, kind := p.value(arguments); kind != 0 && revision.Modern() {
-			h.Set(p.name, encodeHeader(text))
+	_ = eachMirror(t.headers, arguments, func(name string, argument jsontext.Value) error {
+		if text, kind := mirrored(argument); kind != 0 && revision.Modern() {
+			h.Set(name, encodeHeader(text))
 		} else {
-			h.Del(p.name)
+			h.Del(name)
 		}
-	}
+		return nil
+	})
 }
 
 const wrapPrefix, wrapSuffix = "=?base64?", "?="

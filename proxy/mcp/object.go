@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -38,17 +39,57 @@ func ParseObject(raw jsontext.Value) (Object, error) {
 // ParseArray splits a JSON array into its elements.
 func ParseArray(raw jsontext.Value) ([]jsontext.Value, error) {
 	var elements []jsontext.Value
-	err := scan(raw, lenient, func(s *scanner) error {
-		return s.elements(func() error {
-			if len(elements) == maxKept {
-				return errTooWide
-			}
-			value, err := s.skip()
-			elements = append(elements, value)
-			return err
-		})
+	err := EachElement(raw, func(element jsontext.Value) error {
+		if len(elements) == maxKept {
+			return errTooWide
+		}
+		elements = append(elements, element)
+		return nil
 	})
 	return elements, err
+}
+
+// EachElement gives each element of a JSON array to use, and keeps none.
+func EachElement(raw jsontext.Value, use func(jsontext.Value) error) error {
+	return scan(raw, lenient, func(s *scanner) error {
+		return s.elements(func() error {
+			element, err := s.skip()
+			if err != nil {
+				return err
+			}
+			return use(element)
+		})
+	})
+}
+
+// Find returns the value at a path of names, and keeps nothing of the other
+// members. It is nil unless each name is there once, in exactly that case.
+func Find(raw jsontext.Value, path ...string) jsontext.Value {
+	for _, wanted := range path {
+		if raw.Kind() != '{' {
+			return nil
+		}
+		var found jsontext.Value
+		err := scan(raw, lenient, func(s *scanner) error {
+			return s.container('{', '}', "an object", func() error {
+				quoted, err := s.skip()
+				if err != nil {
+					return err
+				}
+				value, err := s.skip()
+				if name, _ := unquoteName(quoted); name == wanted && found == nil {
+					found = value
+				} else if strings.EqualFold(name, wanted) {
+					return errors.ErrUnsupported
+				}
+				return err
+			})
+		})
+		if raw = found; err != nil {
+			return nil
+		}
+	}
+	return raw
 }
 
 // Get returns the named member's value, or nil.

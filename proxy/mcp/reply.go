@@ -32,6 +32,8 @@ type Limits struct {
 	MessageBytes int64
 	// Reserve, if set, is told of the memory that a large message takes.
 	Reserve func(n int64) (release func(), err error)
+	// Hurry, if set, is called when a message turns out large, and arrived when it is whole.
+	Hurry func() (arrived func() bool)
 }
 
 // reserveStep is how much is reserved at a time. The first step is free.
@@ -42,6 +44,7 @@ type budget struct {
 	Limits
 	spent, reserved int64
 	releases        []func()
+	arrived         func() bool
 }
 
 func (b *budget) spend(n int) error {
@@ -55,13 +58,24 @@ func (b *budget) spend(n int) error {
 		}
 		b.reserved += short + reserveStep
 		b.releases = append(b.releases, release)
+		if b.arrived == nil && b.Hurry != nil {
+			b.arrived = b.Hurry()
+		}
 	}
 	return nil
+}
+
+func (b *budget) stopClock() {
+	if b.arrived != nil {
+		b.arrived()
+		b.arrived = nil
+	}
 }
 
 func (b *budget) Write(p []byte) (int, error) { return len(p), b.spend(len(p)) }
 
 func (b *budget) reset() {
+	b.stopClock()
 	for _, release := range b.releases {
 		release()
 	}
@@ -121,6 +135,7 @@ func (r *Reply) Streams() bool { return r.events != nil }
 // the data of one event.
 func (r *Reply) Next() (Event, error) {
 	r.budget.reset()
+	defer r.budget.stopClock()
 	if r.events != nil {
 		return r.events.next()
 	}

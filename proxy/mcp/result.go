@@ -96,7 +96,7 @@ func (m *Message) AsResult() Result {
 	case "task":
 		r.Kind, r.TaskID = TaskHandle, m.Result.Text("taskId")
 	default:
-		if id := m.Result.Object("task").Text("taskId"); id != "" {
+		if id, _ := Text(Find(m.Result.Get("task"), "taskId")); id != "" {
 			r.Kind, r.TaskID = TaskHandle, id
 		}
 	}

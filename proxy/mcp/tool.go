@@ -9,8 +9,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxToolDepth bounds the nesting of a definition, and so the work on it.
-const maxToolDepth = 64
+// These bound a definition, and so the work on it.
+const (
+	maxToolDepth = 64
+	maxToolBytes = 1 << 20
+)
 
 // pinned lists the members of a definition that make its contract. The rest
 // (icons, _meta, execution) vary with the revision and grant nothing.
@@ -34,11 +37,14 @@ type Tool struct {
 	// TaskSupport is optional, required or forbidden, if the server says.
 	TaskSupport string
 
-	headers []paramHeader
+	headers []mirror
 }
 
 // ParseTool reads one tool's definition.
 func ParseTool(definition jsontext.Value) (*Tool, error) {
+	if len(definition) > maxToolBytes {
+		return nil, fmt.Errorf("a tool's definition is over %d bytes", maxToolBytes)
+	}
 	members, err := ParseObject(definition)
 	if err == nil {
 		err = members.Misspelt(pinned...)
@@ -60,7 +66,7 @@ func ParseTool(definition jsontext.Value) (*Tool, error) {
 	if support := members.Object("execution").Text("taskSupport"); slices.Contains([]string{"optional", "required", "forbidden"}, support) {
 		t.TaskSupport = support
 	}
-	t.headers = paramHeaders(members.Object("inputSchema"), nil)
+	t.headers = findMirrors(members.Object("inputSchema"))
 	return t, nil
 }
 

@@ -2,6 +2,7 @@ package arguments
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,6 +33,8 @@ type Contract struct {
 	Forbidden []string
 	// Reserve, if set, is told of the memory that many values take once decoded.
 	Reserve func(n int64) (release func(), err error)
+	// Room is the most that Reserve could ever grant.
+	Room int64
 }
 
 // fieldsUnder lists the fields of the object at path that a rule or the manifest names.
@@ -71,7 +74,10 @@ func unusable(err error) error {
 }
 
 func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
+	// The input's own values take half of the room at most, so a call that comes alone fits.
+	w.tab.room = max(0, w.contract.Room-int64(len(input))) / 2
 	root, err := w.tab.decode(input, maxValues)
+	w.tab.room = math.MaxInt64
 	if _, worded := errors.AsType[*denial.Error](err); worded {
 		return err
 	} else if err != nil {

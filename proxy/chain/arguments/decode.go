@@ -27,6 +27,8 @@ type tab struct {
 	reserve  func(n int64) (release func(), err error)
 	owed     int64
 	releases []func()
+	// room is how much more is counted. What goes past it is free.
+	room int64
 }
 
 func (t *tab) add(n int) error {
@@ -34,7 +36,9 @@ func (t *tab) add(n int) error {
 	if t == nil || t.reserve == nil {
 		return nil
 	}
-	if t.owed += int64(n); t.owed < step {
+	counted := min(int64(n), t.room)
+	t.room -= counted
+	if t.owed += counted; t.owed < step {
 		return nil
 	}
 	release, err := t.reserve(t.owed)

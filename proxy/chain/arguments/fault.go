@@ -114,7 +114,9 @@ func (c *compiled) meter(s *jsonschema.Schema) func(value) error {
 		if choices != nil && c.spend(0) == nil && !choices[identity(v)] {
 			return fault{&kind.Enum{Got: v, Want: enum.Values}}
 		}
-		if err := c.spend(1); err != nil {
+		// The library copies a text, and goes through an object, whatever s says of them.
+		text, _ := v.(string)
+		if err := c.spend(1 + len(text)/16 + len(fields)/8); err != nil {
 			return err
 		}
 		if unique && len(items) > 1 {

@@ -48,7 +48,8 @@ func (p *Plugin) Handle(ctx context.Context, x *chain.Exchange, next chain.Next)
 	}
 	contract := &Contract{
 		Tool: call.Name, Schema: schema, SchemaDigest: call.Tool.SchemaDigest, AdapterVersion: rules.AdapterVersion,
-		Rules: rules.Arguments, Allowed: call.Grant.Allowed, Forbidden: call.Grant.Forbidden, Reserve: x.Reserve,
+		Rules: rules.Arguments, Allowed: call.Grant.Allowed, Forbidden: call.Grant.Forbidden,
+		Reserve: x.Reserve, Room: min(x.Policy.Limits.InspectedBytesPerPrincipal, x.Policy.Limits.InspectedBytes),
 	}
 	x.Done = append(x.Done, func(*denial.Error) { RecordDispatch(x.Record, x.Written()) })
 	if err := contract.bind(ctx, x, call.Arguments); err != nil {

@@ -123,12 +123,12 @@ func (b *batch) receive(l *leg, resp *http.Response) error {
 		return withOutcome(denial.ChunkFailed.Hintf("the server did not complete the chunk at record %d, and part of it may have run, so the batch stopped there", offset), &b.op)
 	}
 	b.chunks++
-	content, _ := mcp.ParseArray(result.Members.Get("content")) // a result may have none
-	for _, item := range content {
+	_ = mcp.EachElement(result.Members.Get("content"), func(item jsontext.Value) error { // a result may have none
 		if b.contentBytes += len(item); b.contentBytes <= maxBatchContent {
 			b.content = append(b.content, item.Clone())
 		}
-	}
+		return nil
+	})
 	done := review.Settlement{State: review.Open, Committed: offset + l.size}
 	if done.Committed == b.count {
 		b.result = b.summary(result)

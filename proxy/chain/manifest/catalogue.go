@@ -20,6 +20,10 @@ import (
 
 const (
 	maxPages = 200
+	// lightPage is the weight up to which a page is held without being counted.
+	lightPage = 64 << 10
+	// maxTools bounds one page, and toolBytes is roughly what it keeps for each.
+	maxTools, toolBytes = 20_000, 128
 	// cacheBytes bounds each of the caches of what servers have said.
 	cacheBytes = 64 << 20
 )
@@ -36,25 +40,26 @@ type page struct {
 }
 
 func readPage(result mcp.Object) (*page, error) {
-	list, err := mcp.ParseArray(result.Get("tools"))
-	if err != nil {
-		return nil, fmt.Errorf("its list of tools: %w", err)
-	}
-	p := &page{definitions: make(map[string]jsontext.Value, len(list)), version: serverVersion(result)}
+	p := &page{definitions: map[string]jsontext.Value{}, version: serverVersion(result)}
 	if cursor := result.Get("nextCursor"); cursor.Kind() != 'n' {
 		p.cursor = cursor
 	}
-	for _, definition := range list {
-		members, _ := mcp.ParseObject(definition)
+	err := mcp.EachElement(result.Get("tools"), func(definition jsontext.Value) error {
 		// What has no readable name is never shown, and so never reviewed.
-		if name := members.Text("name"); name != "" {
-			if _, twice := p.definitions[name]; twice {
-				definition = nil
-			} else {
-				p.names = append(p.names, name)
-			}
-			p.definitions[name] = definition
+		name, _ := mcp.Text(mcp.Find(definition, "name"))
+		switch _, twice := p.definitions[name]; {
+		case name == "":
+		case twice:
+			p.definitions[name] = nil
+		case len(p.names) == maxTools:
+			return fmt.Errorf("one page has more than %d", maxTools)
+		default:
+			p.names, p.definitions[name] = append(p.names, name), definition
 		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("its list of tools: %w", err)
 	}
 	return p, nil
 }
@@ -62,12 +67,12 @@ func readPage(result mcp.Object) (*page, error) {
 // serverVersion is what a server says of itself in a result, if anything.
 func serverVersion(result mcp.Object) string {
 	const longest = 64
-	info := result.Object("serverInfo")
+	info := result.Get("serverInfo")
 	if info == nil {
-		info = result.Object("_meta").Object("io.modelcontextprotocol/serverInfo")
+		info = mcp.Find(result.Get("_meta"), "io.modelcontextprotocol/serverInfo")
 	}
-	version := info.Text("version")
-	return strings.ToValidUTF8(version[:min(len(version), longest)], "")
+	version, _ := mcp.Text(mcp.Find(info, "version"))
+	return strings.Clone(strings.ToValidUTF8(version[:min(len(version), longest)], ""))
 }
 
 // A catalogue reads lists of tools. A server sends the same bytes time after
@@ -96,7 +101,7 @@ func (c *catalogue) tool(definition jsontext.Value) (*mcp.Tool, error) {
 	if !ok || !bytes.Equal(known.raw, definition) {
 		known = parsedTool{raw: definition.Clone()}
 		known.tool, known.err = mcp.ParseTool(known.raw)
-		c.tools.Put(key, known, 4*len(definition)+256)
+		c.tools.Put(key, known, 4*len(definition)+1024)
 	}
 	return known.tool, known.err
 }
@@ -159,11 +164,21 @@ func (c *catalogue) fetch(ctx context.Context, x *chain.Exchange, ask asker) ([]
 		seen[string(p.cursor)] = true
 		params = params.With("cursor", p.cursor)
 		limits.MessageBytes -= int64(p.size())
+		if p.weight() > lightPage {
+			release, err := x.Reserve(int64(p.weight()))
+			if err != nil {
+				return nil, err
+			}
+			defer release()
+		}
 	}
 	return nil, fmt.Errorf("its list of tools has more than %d pages", maxPages)
 }
 
 func (p *page) size() int { return len(p.before) + len(p.after) }
+
+// weight is roughly the memory that p holds.
+func (p *page) weight() int { return p.size() + toolBytes*len(p.names) }
 
 // listRequest returns the headers and the params of a tools/list that carries
 // all that identifies x's caller to the server, and nothing about one call.
@@ -245,7 +260,7 @@ func (c *catalogue) page(data []byte, id jsontext.Value) (*page, error) {
 	// The page stands for later messages only if the id that was cut out is the response's own.
 	if probe := mcp.NewID(); len(data) == p.size()+len(id) {
 		if _, own, _ := mcp.ResultIn(bytes.Join([][]byte{p.before, p.after}, probe), probe); own {
-			c.pages.Put(key, p, 2*len(data))
+			c.pages.Put(key, p, len(data)+p.weight())
 		}
 	}
 	return p, nil

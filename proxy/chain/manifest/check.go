@@ -147,6 +147,9 @@ func (c *check) guard(x *chain.Exchange) {
 			live = c.plugin.capability(x, o, x.Call.Name)
 			// An older observation may let a call through, but only a fresh one stops it.
 			if reuse == 0 || !stops(compare(c.manifest, live), x.Binding.MCP, x.Call.Tool, live) && c.plugin.current(ctx, x, o.deployment) == nil {
+				if len(o.pages) > 1 || o.pages[0].weight() > lightPage {
+					x.Sent = append(x.Sent, func() { o = nil }) // a slow call must not hold a large list
+				}
 				return cmp.Or(c.judge(ctx, x, o, live), c.withdrawn(x.Caller))
 			}
 			reuse = 0

@@ -37,7 +37,7 @@ func (c *capability) whyAbsent() string {
 	if errors.Is(c.absence, errNotListed) || errors.Is(c.absence, errListedTwice) {
 		return c.absence.Error()
 	}
-	return "its definition is ambiguous or too deep; Waybill's own log has the cause once the tools are listed"
+	return "its definition is ambiguous, too deep or too large; Waybill's own log has the cause once the tools are listed"
 }
 
 func (c *capability) attested(d *attest.Deployment, tool string) {

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/errgroup"
@@ -13,6 +14,12 @@ import (
 
 // parallelReviews lets the reviews of one list share commits.
 const parallelReviews = 64
+
+// maxWarnings bounds what one list puts in the log.
+const maxWarnings = 10
+
+// maxCapabilities is the size past which a server's capabilities pass unread.
+const maxCapabilities = 64 << 10
 
 var jsonTrue = jsontext.Value("true")
 
@@ -32,6 +39,9 @@ func (l *lister) rewrite(m *mcp.Message) ([]byte, error) {
 	case request != nil && (request.Method == mcp.Initialize || request.Method == mcp.Discover) && m.Result != nil:
 		l.plugin.versions.Put(l.x.Origin, serverVersion(m.Result), 1)
 		// The list that the client sees changes with each approval, whatever the server's does.
+		if len(m.Result.Get("capabilities")) > maxCapabilities {
+			break
+		}
 		if capabilities := m.Result.Object("capabilities"); capabilities.Get("tools").Kind() == '{' {
 			tools := capabilities.Object("tools").With("listChanged", jsonTrue)
 			return mcp.Response(m.ID, m.Result.With("capabilities", capabilities.With("tools", tools.JSON()).JSON()).JSON()), nil
@@ -62,11 +72,14 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 	questions, asking := errgroup.WithContext(l.ctx)
 	questions.SetLimit(parallelReviews)
 	var shown []jsontext.Value
-	settled := true
+	settled, unusable := true, 0
 	for _, name := range listed.names {
 		live := p.capability(x, o, name)
 		if live.tool == nil {
-			p.config.Logger.Warn().Err(live.absence).Str("server", x.Binding.Name()).Str("tool", name).Msg("a tool is left out of the list")
+			if unusable++; unusable <= maxWarnings {
+				p.config.Logger.Warn().Str("error", fmt.Sprintf("%.400v", live.absence)).Str("server", x.Binding.Name()).
+					Str("tool", fmt.Sprintf("%.128s", name)).Msg("a tool is left out of the list")
+			}
 			continue
 		}
 		candidates, usable := p.candidates(x, name, "")

@@ -104,7 +104,7 @@ func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer
 	})
 	size := observationBytes
 	for _, page := range o.pages {
-		size += page.size()
+		size += page.weight()
 	}
 	// It is weighed again now that it holds pages, unless a newer one has its place.
 	p.starting.Lock()

@@ -142,7 +142,7 @@ func (e *exchange) observe(ctx context.Context, m *mcp.Message) error {
 // then refuse, when the server has one that it would not.
 func limitRevisions(m *mcp.Message) ([]byte, error) {
 	list := m.Result.Get("supportedVersions")
-	if list == nil {
+	if list == nil || len(list) > maxControlBytes {
 		return nil, nil
 	}
 	offered, _ := mcp.ParseArray(list)
@@ -254,7 +254,8 @@ func (s *stream) finish(err error) {
 	switch {
 	case broken && s.awaitsAnswer() && s.resumable:
 		if late := s.RPC.OnLateResult; late != nil {
-			s.gate.late.Put(s.key(s.message.ID), late, 1)
+			key := s.key(s.message.ID)
+			s.gate.late.Put(key, late, 1+(len(key.id)+len(key.session))>>10)
 		}
 		return
 	case broken && (!s.awaitsAnswer() || s.Call == nil):
