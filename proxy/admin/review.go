@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -161,7 +162,8 @@ func oneOperation(ctx context.Context, s *review.Service, f OperationFilter) (re
 	if op, ok, err := s.Operation(ctx, f.Scope, f.ID); err != nil || ok {
 		return op, err
 	}
-	found, err := s.Operations(ctx, f.selects)
+	found, err := s.OperationsWithID(ctx, f.ID)
+	found = slices.DeleteFunc(found, func(op review.Operation) bool { return !f.selects(&op) })
 	switch {
 	case err != nil:
 		return review.Operation{}, err

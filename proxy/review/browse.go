@@ -56,6 +56,24 @@ func (t *tx) brief(names []string) (found []Operation) {
 	return found
 }
 
+// OperationsWithID returns the operations of any scope that have an id and are not
+// retired, without results. It takes one look into each scope, and reads no other.
+func (s *Service) OperationsWithID(ctx context.Context, id string) (found []Operation, err error) {
+	for from, more := "", true; more && err == nil; {
+		err = s.view(ctx, nil, func(t *tx) error {
+			next := operations.scan(t, from, store.End, 1)
+			if more = len(next) > 0; more {
+				prefix := next[0].value.operationName("")
+				found = append(found, t.brief([]string{prefix + id})...)
+				last := len(prefix) - 1
+				from = prefix[:last] + string(rune(prefix[last]+1)) // Past every name in that scope.
+			}
+			return nil
+		})
+	}
+	return found, err
+}
+
 // Unsettled returns up to limit operations that are sending or unknown, and
 // how many there are. Results are left out.
 func (s *Service) Unsettled(ctx context.Context, skip, limit int) (found []Operation, total int, err error) {

@@ -41,6 +41,18 @@ var ledgerCases = suite{
 		elsewhere.Operation.Tenant = "red"
 		got(r.Claim(r.ctx, elsewhere))(t)
 	},
+	"an id is found in each scope that has it": func(t *testing.T, r *rig) {
+		for i := range 40 {
+			for _, id := range []string{fmt.Sprint("op-", i%4), "\U0010FFFF"} {
+				claim := claimOf(id, id, "")
+				claim.Operation.Tenant = fmt.Sprint("tenant-", i)
+				got(r.Claim(r.ctx, claim))(t)
+			}
+		}
+		for id, want := range map[string]int{"op-1": 10, "\U0010FFFF": 40, "op": 0, "": 0} {
+			equal(t, "operations with the id "+id, len(got(r.OperationsWithID(r.ctx, id))(t)), want)
+		}
+	},
 	"claims that wait together share a commit": func(t *testing.T, r *rig) {
 		entered, release := make(chan struct{}), make(chan struct{})
 		go r.update(r.ctx, nil, func(*tx) error { close(entered); <-release; return nil }) //nolint:errcheck // it only holds the writer
