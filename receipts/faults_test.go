@@ -18,7 +18,7 @@ import (
 
 // A powerCutDisk fails one operation, and knows at each moment what a power cut
 // would leave: the journal as of its last sync, and the names in the folder as of
-// the folder's. It takes a bbolt commit as atomic.
+// the folder's. It takes a bbolt commit as atomic; fixtures/receiptlog fails its parts.
 type powerCutDisk struct {
 	t      *testing.T
 	dir    string
@@ -119,6 +119,13 @@ func (p *promises) story(t *testing.T, l *Log) {
 		func() { _ = l.RotateKey("") },
 		request,
 		func() { _, _ = l.Prune(Retention{MaxBytes: 1}, 2) },
+		request,
+		func() { // The segment is full after this commit.
+			l.store.mu.Lock()
+			l.store.segmentBytes = 1
+			l.store.mu.Unlock()
+			_ = l.Flush()
+		},
 		request,
 	} {
 		step()
