@@ -353,3 +353,18 @@ func TestRetentionFreesAFullDisk(t *testing.T) {
 		t.Errorf("removed %+v, and the log says %v", removal, l.Err())
 	}
 }
+
+func TestAnUnsignedRemovalIsNotTakenForTampering(t *testing.T) {
+	disk := new(faultyDisk)
+	l := newLog(t, Options{SegmentBytes: 1, Disk: disk.do})
+	fill(t, l, "", 1)
+	disk.failing(OpCommit, OpCreate)
+	if removal, _ := l.Prune(Retention{MaxBytes: 1}, math.MaxInt64); removal == nil {
+		t.Fatal("nothing was removed")
+	}
+	if _, err := l.Verify(t.Context(), VerifyOptions{}); err == nil || errors.Is(err, ErrNotVerified) {
+		t.Errorf("while the disk is full, Verify gave %v", err)
+	}
+	disk.failing()
+	verified(t, 1, false)(l.Verify(t.Context(), VerifyOptions{}))
+}

@@ -35,6 +35,10 @@ func (l *Log) Verify(ctx context.Context, o VerifyOptions) (Report, error) {
 			return Report{}, notVerified(fmt.Errorf("%s: %w", segmentName(s.segments[i].from), err))
 		}
 	}
+	if bytes.Contains(s.unsigned, []byte(`"kind":"`+KindRetention+`"`)) {
+		// Segments may have gone on its word, which is no fault in the evidence.
+		return Report{}, errors.New("retention's last removal is recorded, but cannot be signed until the log can be written: verify again then")
+	}
 	report, err := v.finish(s.segments[0].from)
 	return report, notVerified(err)
 }
