@@ -162,7 +162,7 @@ func (n *Network) socket(ctx context.Context, d Destination, address netip.AddrP
 
 func unreachable(whom string, err error) *denial.Error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
-		return denial.ConnectTimeout.Hintf("%s did not answer in time", whom)
+		return denial.ConnectTimeout.Hintf("%s did not answer within limits.connect_seconds", whom)
 	}
 	if failed, ok := errors.AsType[*net.OpError](err); ok {
 		err = failed.Err // The rest repeats the address.

@@ -33,6 +33,8 @@ type Schema struct {
 	// The library has no per-call state, so each call borrows a compiled copy
 	// that has a meter of its own.
 	copies sync.Pool
+	// compiling makes calls wait for a copy to come back, and not all compile at once.
+	compiling sync.Mutex
 }
 
 // Compile reads a schema of draft 4, 6, 7, 2019-09 or 2020-12. It fetches nothing.
@@ -63,6 +65,11 @@ type compiled struct {
 }
 
 func (s *Schema) borrow() (*compiled, error) {
+	if c, ok := s.copies.Get().(*compiled); ok {
+		return c, nil
+	}
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
 	if c, ok := s.copies.Get().(*compiled); ok {
 		return c, nil
 	}
