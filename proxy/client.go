@@ -132,7 +132,7 @@ func (s *Server) safely(hook func()) {
 func (c *client) secure() bool {
 	conn := tls.Server(c.conn, c.door.TLS)
 	if err := c.handshake(conn); err != nil {
-		c.server.config.Logger.Warn().Err(err).Stringer("client", c.credentials.address).Msg("TLS handshake on the proxy port failed")
+		c.server.handshakes.Warn().Err(err).Stringer("client", c.credentials.address).Msg("TLS handshake on the proxy port failed")
 		return false
 	}
 	if chains := conn.ConnectionState().VerifiedChains; len(chains) > 0 {

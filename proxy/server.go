@@ -84,6 +84,9 @@ type Server struct {
 	clients         set[*client]
 	exchanges       set[*exchange]
 
+	// handshakes logs failed ones, which any client can cause at any rate.
+	handshakes zerolog.Logger
+
 	// ticks counts the watcher's rounds, from 1.
 	ticks atomic.Int64
 
@@ -106,6 +109,7 @@ func New(config Config) (*Server, error) {
 	}
 	s := &Server{config: config, frontDoor: newFrontDoor()}
 	s.plain, s.governed, s.intercept = link(config.Plugins, false), link(config.Plugins, true), s.interceptConfig()
+	s.handshakes = config.Logger.Sample(&zerolog.BurstSampler{Burst: 10, Period: time.Second})
 	s.quotas.doorway = make(chan struct{}, fileShare())
 	s.draining, s.startDrain = context.WithCancel(context.Background())
 	if err := s.Reload(config.Policy); err != nil {

@@ -140,7 +140,7 @@ func (c *client) intercept() {
 	if err := c.handshake(conn); errors.Is(err, errWrongName) {
 		return
 	} else if err != nil {
-		c.server.config.Logger.Warn().Err(err).Str("host", string(c.site.Host)).Stringer("client", c.credentials.address).
+		c.server.handshakes.Warn().Err(err).Str("host", string(c.site.Host)).Stringer("client", c.credentials.address).
 			Str("hint", "the client may not trust Waybill's CA: give it the variables of `waybill env`, or set inspect: false for a client that pins").
 			Msg("TLS handshake with a client failed")
 		return
