@@ -48,8 +48,8 @@ type journal struct {
 }
 
 // openJournal returns the journal and its lines from a position on.
-func openJournal(f folder, from position, index int64) (journal, []byte, error) {
-	file, err := os.OpenFile(f.path(journalName), os.O_RDWR, 0)
+func openJournal(f folder, name string, from position, index int64) (journal, []byte, error) {
+	file, err := os.OpenFile(f.path(name), os.O_RDWR, 0)
 	if err != nil {
 		return journal{}, nil, err
 	}
@@ -102,7 +102,7 @@ func (j *journal) commit(frame []byte) error {
 		err = j.disk(OpSync, j.file.Name(), func() error { return syncData(j.file) })
 	}
 	if err != nil {
-		return fmt.Errorf("the receipt log's storage cannot be written: %w", err)
+		return err
 	}
 	if len(frame) > frameHead {
 		j.advance(frame)

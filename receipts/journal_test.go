@@ -30,7 +30,7 @@ func FuzzJournal(f *testing.F) {
 			}
 		}
 		must(file.WriteAt(damage, int64(at)))
-		j, got, err := openJournal(home, 0, 0)
+		j, got, err := openJournal(home, journalName, 0, 0)
 		defer j.file.Close()
 		if err != nil || !strings.HasPrefix(strings.Join(commits, ""), string(got)) || len(got) < len(intact) ||
 			j.index != int64(bytes.Count(got, []byte("\n"))) || j.index == 2 {

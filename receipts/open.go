@@ -124,7 +124,7 @@ func (l *Log) replay() ([]*Record, error) {
 	var err error
 	s, w := &l.store, &l.writer
 	l.checkpoint, l.storedEnd = s.checkpoint, s.state.Journal
-	if w.journal, l.tail, err = openJournal(l.folder, s.state.Journal, s.tree.size); err != nil {
+	if w.journal, l.tail, err = openJournal(l.folder, journalName, s.state.Journal, s.tree.size); err != nil {
 		return nil, err
 	}
 	l.size, l.tailEnd = w.journal.index, w.journal.end

@@ -225,7 +225,9 @@ func (l *Log) commitFrame() (err error) {
 	failing := l.journalErr != nil
 	l.mu.Unlock()
 	if len(w.frame) > frameHead || failing {
-		err = w.journal.commit(w.frame)
+		if err = w.journal.commit(w.frame); err != nil {
+			err = fmt.Errorf("the receipt log's storage cannot be written: %w", err)
+		}
 	}
 
 	l.mu.Lock()

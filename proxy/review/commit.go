@@ -179,18 +179,28 @@ func (s *Service) begin(r store.Reader) (head, error) {
 
 // view runs r, which must not write, without waiting for any writer.
 func (s *Service) view(ctx context.Context, want []store.Key, r rule) error {
+	return s.peek(ctx, append(want, heads.key(headName)), func(t *tx) error {
+		current, err := s.begin(t.reader)
+		must(err)
+		t.head, t.now = current, current.Clock.Now
+		return r(t)
+	})
+}
+
+// peek is view for a rule that needs neither the head nor the time.
+func (s *Service) peek(ctx context.Context, want []store.Key, r rule) error {
 	if s.away.Load() {
 		return unavailable()
 	}
-	bounded, cancel := context.WithTimeout(ctx, storeTimeout)
-	defer cancel()
+	bounded := ctx
+	if s.store.Shared() {
+		var cancel context.CancelFunc
+		bounded, cancel = context.WithTimeout(ctx, storeTimeout)
+		defer cancel()
+	}
 	var refusal error
-	err := s.store.View(bounded, append(want, heads.key(headName)), func(reader store.Reader) error {
-		current, err := s.begin(reader)
-		if err == nil {
-			t := tx{head: current, now: current.Clock.Now, reader: reader}
-			refusal, err = t.run(r)
-		}
+	err := s.store.View(bounded, want, func(reader store.Reader) (err error) {
+		refusal, err = (&tx{reader: reader}).run(r)
 		return err
 	})
 	switch {

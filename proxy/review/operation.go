@@ -180,7 +180,7 @@ func (e *entry) attempt(a Attempt) {
 }
 
 func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *entry) (op Operation, found bool, err error) {
-	err = s.view(ctx, want, func(t *tx) error {
+	err = s.peek(ctx, want, func(t *tx) error {
 		if e := find(t); e != nil {
 			op, found = e.Operation, true
 		}

@@ -5,22 +5,40 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
 
+	"github.com/waybill-proxy/waybill/receipts"
 	"github.com/waybill-proxy/waybill/receipts/boltfile"
 )
 
-const boltFormat = 1
+// A store in format 1 is its file alone. In format 2 its newest commits are in a
+// journal beside it, from the mark under markKey on.
+const alone, journalled = "1", "2"
 
-var formatKey = Key{Table: "format", Name: "version"}
+var (
+	formatKey = Key{Table: "format", Name: "version"}
+	markKey   = Key{Table: "format", Name: "journal"}
+)
 
-// Bolt is the embedded store: one file, for one process.
+// Bolt is the embedded store, for one process.
 type Bolt struct {
 	db  *boltfile.DB
 	now func() time.Time
+	// recent holds what is in the journal and not yet in the file.
+	recent atomic.Pointer[recent]
+
+	writing sync.Mutex // guards the rest
+	commits int
+	// marked is set if the file may be in format 2.
+	marked bool
+	// journal is nil unless it takes commits, and stored is the file's mark in it.
+	journal *receipts.Journal
+	stored  receipts.Mark
+	lines   []byte
 }
 
 // OpenBolt opens the file at path, and creates it if there is none.
@@ -32,108 +50,78 @@ func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	b := &Bolt{db: db, now: now}
-	if err := b.checkFormat(context.Background()); err != nil {
+	b.recent.Store(newRecent())
+	if err := b.load(context.Background()); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
 	return b, nil
 }
 
-// checkFormat writes only to a new store, so that one on a failing disk can be read.
-func (b *Bolt) checkFormat(ctx context.Context) error {
-	want, found := strconv.Itoa(boltFormat), ""
+// load writes only to a new store, so that one on a failing disk can be read.
+func (b *Bolt) load(ctx context.Context) error {
+	var format, mark string
 	err := b.View(ctx, nil, func(r Reader) error {
-		value, err := r.Get(formatKey)
-		found = string(value)
-		return err
+		formatValue, formatErr := r.Get(formatKey)
+		markValue, markErr := r.Get(markKey)
+		format, mark = string(formatValue), string(markValue)
+		return errors.Join(formatErr, markErr)
 	})
 	switch {
-	case err != nil:
+	case err != nil || format == alone:
 		return err
-	case found == "":
-		return b.Write(ctx, []Entry{{formatKey, []byte(want)}})
-	case found != want:
-		return fmt.Errorf("it has format %q, and this Waybill reads format %s; use the newer Waybill that wrote it", found, want)
+	case format == "":
+		return b.store(changes{formatKey: []byte(alone)})
+	case format == journalled:
+		return b.replay(mark)
 	}
-	return nil
+	return fmt.Errorf("it has format %q, and this Waybill reads formats %s and %s; use the newer Waybill that wrote it", format, alone, journalled)
 }
 
 // View implements Store.
 func (b *Bolt) View(_ context.Context, _ []Key, fn func(Reader) error) error {
-	return b.db.View(func(tx *bbolt.Tx) error { return fn(&boltTx{tx: tx, now: b.now()}) })
+	return b.read(nil, func(tx *boltTx) error { return fn(tx) })
+}
+
+func (b *Bolt) read(own changes, fn func(*boltTx) error) error {
+	// In this order, what moves from the journal to the file is seen in one of them.
+	recent := b.recent.Load()
+	return b.db.View(func(tx *bbolt.Tx) error { return fn(&boltTx{own, recent, tx, b.now()}) })
 }
 
 // Update implements Store. A transaction that wrote nothing costs no sync.
 func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
-	return b.db.Update(func(tx *bbolt.Tx) error {
-		w := &boltTx{tx: tx, now: b.now()}
-		if err := fn(w); err != nil || w.dirty {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	if b.journal == nil {
+		// What is read from here on must be durable, whatever went before.
+		if err := b.standAlone(); err != nil {
 			return err
 		}
-		return boltfile.ErrUnchanged
-	})
+	}
+	own := changes{}
+	if err := b.read(own, func(tx *boltTx) error { return fn(tx) }); err != nil || len(own) == 0 {
+		return err
+	}
+	return b.commit(own)
 }
 
-// Write implements Store.
-func (b *Bolt) Write(ctx context.Context, entries []Entry) error {
-	return b.Update(ctx, nil, func(w Writer) error { return PutAll(w, entries) })
-}
-
-// WriteTo writes a consistent copy of the file.
-func (b *Bolt) WriteTo(w io.Writer) (n int64, err error) {
-	err = b.db.View(func(tx *bbolt.Tx) error {
-		n, err = tx.WriteTo(w)
+// store commits each of layers to the file, the later over the earlier.
+func (b *Bolt) store(layers ...changes) error {
+	return b.db.Update(func(tx *bbolt.Tx) error {
+		err := boltfile.ErrUnchanged
+		for _, layer := range layers {
+			for _, e := range layer.sorted() {
+				if err = put(tx, e); err != nil {
+					return err
+				}
+			}
+		}
 		return err
 	})
-	return n, err
 }
 
-// Shared implements Store.
-func (b *Bolt) Shared() bool { return false }
-
-// Close implements Store.
-func (b *Bolt) Close() error {
-	// Without a list of the free pages, which no other commit writes, the next open reads the whole file.
-	_ = b.db.Update(func(*bbolt.Tx) error {
-		b.db.NoFreelistSync = false
-		return nil
-	})
-	return b.db.Close()
-}
-
-type boltTx struct {
-	tx    *bbolt.Tx
-	now   time.Time
-	dirty bool
-}
-
-func (t *boltTx) Now() time.Time { return t.now }
-
-func (t *boltTx) Get(k Key) ([]byte, error) {
-	bucket := t.tx.Bucket([]byte(k.Table))
-	if bucket == nil {
-		return nil, nil
-	}
-	return bucket.Get([]byte(k.Name)), nil
-}
-
-func (t *boltTx) Expect([]Key) error { return nil }
-
-func (t *boltTx) Scan(table Table, from, to string, limit int) ([]Entry, error) {
-	bucket := t.tx.Bucket([]byte(table))
-	if bucket == nil {
-		return nil, nil
-	}
-	var found []Entry
-	c := bucket.Cursor()
-	for name, value := c.Seek([]byte(from)); name != nil && string(name) < to && len(found) < limit; name, value = c.Next() {
-		found = append(found, Entry{Key{table, string(name)}, value})
-	}
-	return found, nil
-}
-
-func (t *boltTx) Put(e Entry) error {
-	t.dirty = true
-	bucket, err := t.tx.CreateBucketIfNotExists([]byte(e.Table))
+func put(tx *bbolt.Tx, e Entry) error {
+	bucket, err := tx.CreateBucketIfNotExists([]byte(e.Table))
 	if err != nil {
 		return err
 	}
@@ -141,4 +129,46 @@ func (t *boltTx) Put(e Entry) error {
 		return bucket.Delete([]byte(e.Name))
 	}
 	return bucket.Put([]byte(e.Name), e.Value)
+}
+
+// Write implements Store.
+func (b *Bolt) Write(ctx context.Context, entries []Entry) error {
+	return b.Update(ctx, nil, func(w Writer) error { return PutAll(w, entries) })
+}
+
+// WriteTo writes a consistent copy of the store, as one file.
+func (b *Bolt) WriteTo(w io.Writer) (int64, error) {
+	tx, err := b.snapshot()
+	if err != nil {
+		return 0, err
+	}
+	n, err := tx.WriteTo(w)
+	return n, errors.Join(err, tx.Rollback())
+}
+
+func (b *Bolt) snapshot() (*bbolt.Tx, error) {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	if b.marked {
+		if err := b.standAlone(); err != nil {
+			return nil, err
+		}
+	}
+	return b.db.Begin(false)
+}
+
+// Shared implements Store.
+func (b *Bolt) Shared() bool { return false }
+
+// Close implements Store.
+func (b *Bolt) Close() error {
+	b.writing.Lock()
+	defer b.writing.Unlock()
+	_ = b.standAlone() // if it fails, the journal stays for the next open
+	// Without a list of the free pages, which no other commit writes, the next open reads the whole file.
+	_ = b.db.Update(func(*bbolt.Tx) error {
+		b.db.NoFreelistSync = false
+		return nil
+	})
+	return b.db.Close()
 }

@@ -101,7 +101,9 @@ func TestBolt(t *testing.T) {
 	ok(t, err)
 	conform(t, s, s)
 
-	ok(t, s.Write(t.Context(), []store.Entry{{Key: store.Key{Table: "format", Name: "version"}, Value: []byte("2")}}))
+	ok(t, s.Close())
+	s = openBolt(t, path)
+	ok(t, s.Write(t.Context(), []store.Entry{{Key: store.Key{Table: "format", Name: "version"}, Value: []byte("3")}}))
 	ok(t, s.Close())
 	if _, err := store.OpenBolt(path, time.Now); err == nil || !strings.Contains(err.Error(), "newer Waybill") {
 		t.Errorf("a newer format gave %v", err)

@@ -1,0 +1,145 @@
+package store
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/waybill-proxy/waybill/receipts"
+)
+
+// A bbolt commit takes two syncs and rewrites many pages, and a write call needs
+// two commits. A busy store therefore commits to a journal, with one sync, and
+// moves that into the file in batches.
+const (
+	// busyAfter is how many commits go straight to the file before a journal is made.
+	busyAfter = 16
+	// moveEvery is small enough that a move fits the space that is kept for a halt.
+	moveEvery = 512 << 10
+)
+
+func (b *Bolt) journalPath() string { return b.db.Path() + ".journal" }
+
+// commit makes c durable. The caller holds b.writing.
+func (b *Bolt) commit(c changes) error {
+	if b.commits++; b.journal == nil && b.commits > busyAfter {
+		// A disk that has no room for a journal may have some for a commit.
+		b.commits = 0
+		_ = b.startJournal()
+	}
+	if b.journal != nil {
+		b.lines = c.appendLines(b.lines[:0])
+	}
+	if b.journal == nil || len(b.lines) > receipts.MaxAppendBytes {
+		b.lines = nil
+		if err := b.standAlone(); err != nil {
+			return err
+		}
+		return b.store(c)
+	}
+	if used := b.journal.Mark().Position - b.stored.Position; used > moveEvery {
+		if err := b.moveUpTo(b.journal.Mark()); err != nil && used > receipts.JournalRoom {
+			return err
+		}
+	}
+	if err := b.journal.Append(b.lines); err != nil {
+		return err
+	}
+	b.recent.Load().add(c)
+	return nil
+}
+
+func (b *Bolt) startJournal() error {
+	journal, err := receipts.CreateJournal(b.journalPath())
+	if err != nil {
+		return err
+	}
+	b.marked = true
+	if err := b.moveUpTo(journal.Mark()); err != nil {
+		return errors.Join(err, journal.Close())
+	}
+	b.journal = journal
+	return nil
+}
+
+// moveUpTo stores the recent changes, which end at mark.
+func (b *Bolt) moveUpTo(mark receipts.Mark) error {
+	text, err := json.Marshal(mark)
+	if err == nil {
+		err = b.store(b.recent.Load().changes, changes{formatKey: []byte(journalled), markKey: text})
+	}
+	if err == nil {
+		b.stored = mark
+		b.recent.Store(newRecent())
+	}
+	return err
+}
+
+// standAlone makes the file hold everything, durably, and removes the journal.
+func (b *Bolt) standAlone() error {
+	if !b.marked {
+		return b.store()
+	}
+	// A commit that fails may take effect, so the journal is ended first.
+	if b.journal != nil {
+		_ = b.journal.Close() // all that it holds is synced
+		b.journal, b.commits = nil, 0
+	}
+	if err := b.store(b.recent.Load().changes, changes{formatKey: []byte(alone), markKey: nil}); err != nil {
+		return err
+	}
+	b.marked = false
+	b.recent.Store(newRecent())
+	_ = os.Remove(b.journalPath()) // one that the file does not name is never read
+	return nil
+}
+
+// replay takes up what a process that died had left in the journal.
+func (b *Bolt) replay(mark string) error {
+	var from receipts.Mark
+	if err := json.Unmarshal([]byte(mark), &from); err != nil {
+		return fmt.Errorf("its place in its journal is damaged: %w", err)
+	}
+	lines, err := receipts.ReadJournal(b.journalPath(), from)
+	if err != nil {
+		return fmt.Errorf("its newest changes are in a journal that cannot be read: %w", err)
+	}
+	b.marked = true
+	return b.recent.Load().readLines(lines)
+}
+
+// appendLines writes a line for each change: the table, the name and, unless it
+// is a deletion, the value. Each is in base64, with a space between them.
+func (c changes) appendLines(dst []byte) []byte {
+	encode := base64.RawStdEncoding.AppendEncode
+	for k, value := range c {
+		if dst = encode(append(encode(dst, []byte(k.Table)), ' '), []byte(k.Name)); value != nil {
+			dst = encode(append(dst, ' '), value)
+		}
+		dst = append(dst, '\n')
+	}
+	return dst
+}
+
+var errBadLine = errors.New("its journal holds a line that is not a change")
+
+func (c changes) readLines(lines []byte) (err error) {
+	for line := range bytes.Lines(lines) {
+		fields := bytes.Split(bytes.TrimSuffix(line, []byte("\n")), []byte(" "))
+		if len(fields) != 2 && len(fields) != 3 {
+			return errBadLine
+		}
+		var decoded [3][]byte
+		for i, field := range fields {
+			if decoded[i], err = base64.RawStdEncoding.AppendDecode([]byte{}, field); err != nil {
+				return errBadLine
+			}
+		}
+		c[Key{Table(decoded[0]), string(decoded[1])}] = decoded[2]
+	}
+	return nil
+}
