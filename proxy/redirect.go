@@ -60,10 +60,11 @@ func (x *exchange) locate(locations []string) (to policy.Origin, target string, 
 	if err != nil {
 		return to, "", false
 	}
-	next, err := base.Parse(locations[0])
-	if err != nil || strings.HasPrefix(locations[0], "///") {
+	given, err := url.Parse(locations[0])
+	if err != nil || given.Host == "" && strings.HasPrefix(locations[0], "//") {
 		return to, "", false
 	}
+	next := base.ResolveReference(given)
 	to.Scheme = policy.Scheme(next.Scheme)
 	to.Host, to.Port, err = policy.ParseAuthority(next.Host, to.Scheme.DefaultPort())
 	return to, next.RequestURI(), err == nil && to.Scheme.DefaultPort() != 0

@@ -21,7 +21,7 @@ func TestAHopIsKnownWhetherOrNotItsClientEscapesAStrayPercentSign(t *testing.T) 
 
 // A Location that is accepted names the host that a browser would take from it.
 func FuzzLocation(f *testing.F) {
-	for _, seed := range []string{"/a", "//b.test", "https://b.test:8/x?y#z", `/\b.test`, "///b.test", "https:b.test", "https:///b.test", "https://a.test@b.test/", "?\\", "#x", "HTTP://B.test."} {
+	for _, seed := range []string{"/a", "//", "//b.test", "https://b.test:8/x?y#z", `/\b.test`, "///b.test", "https:b.test", "https:///b.test", "https://a.test@b.test/", "?\\", "#x", "HTTP://B.test."} {
 		f.Add(seed)
 	}
 	x := new(exchange)

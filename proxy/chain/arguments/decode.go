@@ -80,7 +80,7 @@ func (t *tab) decode(raw []byte, limit int) (value, error) {
 	if errors.Is(err, errTooManyValues) {
 		return nil, fmt.Errorf("more than %d JSON values", limit)
 	}
-	if err == nil && len(bytes.TrimSpace(raw[d.InputOffset():])) > 0 {
+	if err == nil && len(bytes.TrimLeft(raw[d.InputOffset():], " \t\r\n")) > 0 {
 		return nil, errors.New("more text after the JSON value")
 	}
 	return v, err

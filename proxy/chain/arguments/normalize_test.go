@@ -293,7 +293,7 @@ func TestLargeArgumentsPassUpToTheLimit(t *testing.T) {
 func FuzzNormalize(f *testing.F) {
 	c := contract(f, `{"properties":{"env":{"default":"p"},"n":{},"o":{"properties":{"x":{"default":[1.50]}}}},"additionalProperties":{}}`,
 		"env: {aliases: [target], values: {stage: staging}, boundary: true}, n: {coerce: number}")
-	for _, seed := range []string{`{}`, `{"target":"stage","n":"1e3"}`, `{"o":{},"k":[{"\u00e9":-0.0}]}`, `{"n":[1,"2"]}`, `{"a":`,
+	for _, seed := range []string{`{}`, `{"target":"stage","n":"1e3"}`, `{"o":{},"k":[{"\u00e9":-0.0}]}`, `{"n":[1,"2"]}`, `{"a":`, "0\v",
 		`{"\ufb33":10,"\ud83d\ude00":1e2,"\u20ac":"\u007f\u2028\t<","\ue000":100000000000000000000000000000000000000000,"1":-0,"":null}`,
 	} {
 		f.Add(seed)

@@ -144,6 +144,7 @@ func (d *deflection) Error() string {
 func (c *catalogue) fetch(ctx context.Context, x *chain.Exchange, ask asker) ([]*page, error) {
 	header, params := listRequest(x)
 	limits := x.ReplyLimits()
+	limits.Hurry = nil // ctx times the whole list
 	var pages []*page
 	for seen := map[string]bool{}; len(pages) < maxPages; {
 		id := mcp.NewID()
