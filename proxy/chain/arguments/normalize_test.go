@@ -131,6 +131,8 @@ func TestNormalize(t *testing.T) {
 
 		{"a pattern may look ahead", props(`"s":{"pattern":"^(?!\\.)\\p{L}+$"}`), "", `{"s":"été"}`, `{"s":"été"}`},
 		{"and its end is the end", props(`"s":{"pattern":"^a$"}`), "", `{"s":"a\n"}`, "invalid_arguments"},
+		{"escapes and ranges that browsers forgive", props(`"s":{"pattern":"^[\\w-.]+\\-\\_{a}$"}`), "", `{"s":"a.b-_{a}"}`, `{"s":"a.b-_{a}"}`},
+		{"a repeated group is not a repeated prefix", props(`"s":{"pattern":"(ab[cd]){2}"}`), "", `{"s":"abcabd"}`, `{"s":"abcabd"}`},
 		{"draft-07 tuples", `{` + draft7 + `,"properties":{"t":{"items":[` + item + `]}}}`, "", `{"t":[{},{}]}`, `{"t":[{"all":false},{}]}`},
 		{"a bound beyond a double is exact", props(`"n":{"maximum":9007199254740992}`), "", `{"n":9007199254740993}`, "invalid_arguments"},
 	} {
