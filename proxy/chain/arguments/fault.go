@@ -3,6 +3,8 @@ package arguments
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -79,7 +81,8 @@ const longEnum = 16
 
 // meter returns the check that runs before the library looks inside a value
 // under s. It takes over the keywords whose cost there has no bound.
-func (c *compiled) meter(s *jsonschema.Schema) func(value) error {
+func (c *compiled) meter(s, blank *jsonschema.Schema) func(value) error {
+	hasType := takeOverInteger(s, blank)
 	var choices map[string]bool
 	if s.Enum != nil && len(s.Enum.Values) >= longEnum {
 		choices = make(map[string]bool, len(s.Enum.Values))
@@ -100,6 +103,9 @@ func (c *compiled) meter(s *jsonschema.Schema) func(value) error {
 		items, _ := v.(array)
 		fields, _ := v.(object)
 		c.failed = place{}
+		if err := hasType(v); err != nil {
+			return err
+		}
 		c.kept += branches + min(len(fields), len(s.Properties)) + min(len(items), len(s.PrefixItems)+len(tuple)) + len(s.Required)/8
 		// The library lists the members that are still unevaluated, anew for each branch.
 		if c.tracksFields && s.AdditionalProperties == nil {
@@ -137,6 +143,25 @@ func (c *compiled) meter(s *jsonschema.Schema) func(value) error {
 				}
 				c.kept = kept
 			}
+		}
+		return nil
+	}
+}
+
+// takeOverInteger returns the check of s's type, if that is integer. The library
+// makes a fraction of every number to see whether it is whole.
+func takeOverInteger(s, blank *jsonschema.Schema) func(value) error {
+	if s.Types == nil || !slices.Equal(s.Types.ToStrings(), []string{"integer"}) {
+		return func(value) error { return nil }
+	}
+	typed := *blank
+	typed.Bool, typed.Types, s.Types = nil, s.Types, nil
+	return func(v value) error {
+		if n, ok := v.(number); ok && !strings.ContainsAny(string(n), ".eE") {
+			return nil
+		}
+		if missed, ok := errors.AsType[*jsonschema.ValidationError](typed.Validate(v)); ok {
+			return fault{missed.Causes[0].ErrorKind}
 		}
 		return nil
 	}

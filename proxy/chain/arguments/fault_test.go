@@ -1,9 +1,12 @@
 package arguments
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/waybill-proxy/waybill/proxy/denial"
 )
 
 // The meter and the guards change what a verdict costs, and never the verdict.
@@ -14,10 +17,10 @@ func FuzzMeteringChangesNoVerdict(f *testing.F) {
 		`{"properties":{"a":{"anyOf":[{"$ref":"#"},{}]}},"additionalProperties":{"type":"string"},"propertyNames":{"maxLength":1}}`,
 		`{"contains":{"type":"string"},"maxContains":1,"unevaluatedItems":{"type":"integer"}}`,
 		`{"anyOf":[{"additionalProperties":{"type":"null"}},{"patternProperties":{"^a":{}}}],"unevaluatedProperties":{"type":"string"}}`,
-		`{"not":{"items":{"enum":` + choices + `}}}`, `{"uniqueItems":true}`, `{"items":false}`,
+		`{"not":{"items":{"enum":` + choices + `}}}`, `{"uniqueItems":true}`, `{"items":false}`, `{"items":{"type":"integer","maximum":1}}`,
 		`{"$schema":"http://json-schema.org/draft-07/schema#","items":[{}],"additionalItems":{"type":"integer"}}`,
 	} {
-		for _, input := range []string{`[[1],2]`, `[1,1.0]`, `["a",1,[1.0]]`, `["a","b"]`, `{"a":{"b":1,"cc":2},"b":1}`, `{"a":{"cc":1},"dd":""}`, `{"a":{"b":1},"b":""}`} {
+		for _, input := range []string{`[[1],2]`, `[1,1.0]`, `[0.5]`, `[-1e2,10E-1]`, `[null]`, `["a",1,[1.0]]`, `["a","b"]`, `{"a":{"b":1,"cc":2},"b":1}`, `{"a":{"cc":1},"dd":""}`, `{"a":{"b":1},"b":""}`} {
 			f.Add(schema, input)
 		}
 	}
@@ -52,4 +55,16 @@ func FuzzMeteringChangesNoVerdict(f *testing.F) {
 			t.Errorf("%s under %s: got %v, want %v", input, schema, fault, want)
 		}
 	})
+}
+
+func TestANumberThatIsNotWholeIsRefusedInTheLibrarysWords(t *testing.T) {
+	schema, err := Compile([]byte(`{"properties":{"n":{"type":"integer"}}}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for input, want := range map[string]string{`{"n":1.5}`: "at '/n': got number, want integer", `{"n":"1"}`: "at '/n': got string, want integer"} {
+		if _, err := (&Contract{Schema: schema}).Normalize([]byte(input), nil); err == nil || !strings.HasSuffix(denial.From(err).Hint, want) {
+			t.Errorf("%s gave %v, want %s", input, err, want)
+		}
+	}
 }

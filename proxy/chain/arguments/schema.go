@@ -106,7 +106,7 @@ func (s *Schema) borrow() (*compiled, error) {
 		c.tracksFields, c.tracksItems = c.tracksFields || s.UnevaluatedProperties != nil, c.tracksItems || s.UnevaluatedItems != nil
 		// The library checks a format before it descends, which makes that the place
 		// for the meter. Real formats are annotations, as 2020-12 has them.
-		s.Format = &jsonschema.Format{Name: "metered", Validate: c.meter(s)}
+		s.Format = &jsonschema.Format{Name: "metered", Validate: c.meter(s, blank)}
 		c.guardMembers(s, blank)
 	}
 	return c, nil
