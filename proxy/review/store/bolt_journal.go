@@ -47,6 +47,9 @@ func (b *Bolt) commit(c changes) error {
 		}
 	}
 	if err := b.journal.Append(b.lines); err != nil {
+		// It may be on disk all the same, and must not come back after a later
+		// transaction that wrote nothing. The next one makes the file stand alone.
+		b.endJournal()
 		return err
 	}
 	b.recent.Load().add(c)
@@ -79,16 +82,20 @@ func (b *Bolt) moveUpTo(mark receipts.Mark) error {
 	return err
 }
 
+func (b *Bolt) endJournal() {
+	if b.journal != nil {
+		_ = b.journal.Close() // all that counts in it is synced
+		b.journal, b.commits = nil, 0
+	}
+}
+
 // standAlone makes the file hold everything, durably, and removes the journal.
 func (b *Bolt) standAlone() error {
 	if !b.marked {
 		return b.store()
 	}
 	// A commit that fails may take effect, so the journal is ended first.
-	if b.journal != nil {
-		_ = b.journal.Close() // all that it holds is synced
-		b.journal, b.commits = nil, 0
-	}
+	b.endJournal()
 	if err := b.store(b.recent.Load().changes, changes{formatKey: []byte(alone), markKey: nil}); err != nil {
 		return err
 	}
