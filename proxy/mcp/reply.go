@@ -215,6 +215,6 @@ func JSONResponse(status int, message []byte) *http.Response {
 // SetBody makes body the whole, uncompressed body of resp.
 func SetBody(resp *http.Response, body []byte) {
 	resp.Body, resp.ContentLength, resp.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	resp.Header.Set("Content-Length", strconv.Itoa(len(body)))
-	resp.Header.Del("Content-Encoding")
+	resp.Header["Content-Length"] = []string{strconv.Itoa(len(body))}
+	delete(resp.Header, "Content-Encoding")
 }

@@ -36,7 +36,8 @@ type lean struct {
 	net.Conn
 	raw     syscall.RawConn
 	in, out transfer
-	shared  atomic.Bool
+	// asked is set by a write, until the next read.
+	shared, asked atomic.Bool
 }
 
 // A transfer is one direction of a socket, and the call that is under way on it.
@@ -63,6 +64,10 @@ func (c *lean) Read(p []byte) (int, error) {
 	t := &c.in
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	// An answer takes longer than a busy core's other work, and a read that finds none is wasted.
+	if c.asked.Swap(false) {
+		runtime.Gosched()
+	}
 	t.bytes = p
 	err := c.raw.Read(t.try)
 	switch t.bytes = nil; {
@@ -90,6 +95,8 @@ func (c *lean) Write(p []byte) (n int, err error) {
 	}
 	if t.bytes = nil; c.shared.Load() {
 		runtime.Gosched()
+	} else {
+		c.asked.Store(true)
 	}
 	return n, err
 }

@@ -15,13 +15,17 @@ import (
 // longest bounds how long a group goes on growing while the process is busy.
 const longest = 4 * time.Millisecond
 
+// crowdMemory is how many small groups it takes to show that a crowd has gone.
+// A crowd of tool calls makes one now and then, for the contract check that they share.
+const crowdMemory = 8
+
 // A Gatherer serves one writer. Its pipe lets that goroutine take a turn among
 // the sockets, which runtime.Gosched alone would not poll.
 type Gatherer struct {
 	in, out *os.File
 	raw     syscall.RawConn
-	// crowded means that the last group came from several requests.
-	crowded bool
+	// crowded counts down from the last group that came from several requests.
+	crowded int
 	// due is when the share of the processor that Share last gave is used up.
 	due time.Time
 }
@@ -38,11 +42,14 @@ func (g *Gatherer) Open() (err error) {
 func (g *Gatherer) Gather(waiting func() int) {
 	runtime.Gosched()
 	n := waiting()
-	for start, before := time.Now(), -1; g.crowded && n != before && time.Since(start) < longest; {
+	for start, before := time.Now(), -1; g.crowded > 0 && n != before && time.Since(start) < longest; {
 		g.yield()
 		before, n = n, waiting()
 	}
-	g.crowded = n > 2 // a lone request brings its own start and the last one's end
+	// A lone request brings its own start and the last one's end.
+	if g.crowded = max(g.crowded-1, 0); n > 2 {
+		g.crowded = crowdMemory
+	}
 }
 
 // Share is called between the steps of a long job. Every so often it lets all

@@ -17,8 +17,10 @@ func TestTurnsAreTakenOnlyInACrowdAndWhileItGrows(t *testing.T) {
 	}
 	// This ends only because gathering is bounded.
 	looks(func(look int) int { return 5 + look })
-	if n := looks(func(int) int { return 1 }); n > 2 {
-		t.Errorf("it looked %d times at a group that did not grow", n)
+	for range crowdMemory {
+		if n := looks(func(int) int { return 1 }); n > 2 {
+			t.Errorf("it looked %d times at a group that did not grow", n)
+		}
 	}
 	if n := looks(func(look int) int { return look }); n != 1 {
 		t.Errorf("for a lone request it looked %d times, want 1", n)

@@ -193,7 +193,9 @@ func (c *call) sendWhole(ctx context.Context, next chain.Next) (*http.Response, 
 			}
 		}
 	}
-	c.describe(nil, nil)
+	if c.op.ID != "" {
+		c.describe(nil, nil) // after a crash, the intent names the operation that is in doubt
+	}
 	return l.send(ctx, next)
 }
 

@@ -125,6 +125,7 @@ func put(tx *bbolt.Tx, e Entry) error {
 	if err != nil {
 		return err
 	}
+	bucket.FillPercent = 0.9 // the largest tables grow at their ends
 	if e.Value == nil {
 		return bucket.Delete([]byte(e.Name))
 	}
