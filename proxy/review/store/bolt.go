@@ -110,9 +110,9 @@ func (b *Bolt) store(layers ...changes) error {
 	return b.db.Update(func(tx *bbolt.Tx) error {
 		err := boltfile.ErrUnchanged
 		for _, layer := range layers {
-			for _, e := range layer.sorted() {
-				if err = put(tx, e); err != nil {
-					return err
+			if len(layer) > 0 {
+				if err = put(tx, layer.sorted()); err != nil {
+					break
 				}
 			}
 		}
@@ -120,16 +120,25 @@ func (b *Bolt) store(layers ...changes) error {
 	})
 }
 
-func put(tx *bbolt.Tx, e Entry) error {
-	bucket, err := tx.CreateBucketIfNotExists([]byte(e.Table))
-	if err != nil {
-		return err
+func put(tx *bbolt.Tx, entries []Entry) (err error) {
+	var bucket *bbolt.Bucket
+	for i, e := range entries {
+		if i == 0 || e.Table != entries[i-1].Table {
+			if bucket, err = tx.CreateBucketIfNotExists([]byte(e.Table)); err != nil {
+				return err
+			}
+			bucket.FillPercent = 0.9 // the largest tables grow at their ends
+		}
+		if e.Value == nil {
+			err = bucket.Delete([]byte(e.Name))
+		} else {
+			err = bucket.Put([]byte(e.Name), e.Value)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	bucket.FillPercent = 0.9 // the largest tables grow at their ends
-	if e.Value == nil {
-		return bucket.Delete([]byte(e.Name))
-	}
-	return bucket.Put([]byte(e.Name), e.Value)
+	return nil
 }
 
 // Write implements Store.

@@ -120,11 +120,15 @@ func (b *Bolt) replay(mark string) error {
 }
 
 // appendLines writes a line for each change: the table, the name and, unless it
-// is a deletion, the value. Each is in base64, with a space between them.
+// is a deletion, the value, with a space between them. Each is in base64, except
+// that a value which starts with a brace and fits in a line stands as it is.
 func (c changes) appendLines(dst []byte) []byte {
 	encode := base64.RawStdEncoding.AppendEncode
 	for k, value := range c {
-		if dst = encode(append(encode(dst, []byte(k.Table)), ' '), []byte(k.Name)); value != nil {
+		dst = encode(append(encode(dst, []byte(k.Table)), ' '), []byte(k.Name))
+		if braced(value) && bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, 0) < 0 {
+			dst = append(append(dst, ' '), value...)
+		} else if value != nil {
 			dst = encode(append(dst, ' '), value)
 		}
 		dst = append(dst, '\n')
@@ -132,17 +136,21 @@ func (c changes) appendLines(dst []byte) []byte {
 	return dst
 }
 
+func braced(value []byte) bool { return len(value) > 0 && value[0] == '{' }
+
 var errBadLine = errors.New("its journal holds a line that is not a change")
 
 func (c changes) readLines(lines []byte) (err error) {
 	for line := range bytes.Lines(lines) {
-		fields := bytes.Split(bytes.TrimSuffix(line, []byte("\n")), []byte(" "))
-		if len(fields) != 2 && len(fields) != 3 {
+		fields := bytes.SplitN(bytes.TrimSuffix(line, []byte("\n")), []byte(" "), 3)
+		if len(fields) < 2 {
 			return errBadLine
 		}
 		var decoded [3][]byte
 		for i, field := range fields {
-			if decoded[i], err = base64.RawStdEncoding.AppendDecode([]byte{}, field); err != nil {
+			if braced(field) {
+				decoded[i] = field
+			} else if decoded[i], err = base64.RawStdEncoding.AppendDecode([]byte{}, field); err != nil {
 				return errBadLine
 			}
 		}

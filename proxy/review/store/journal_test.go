@@ -60,7 +60,7 @@ func TestABusyStoreHoldsWhatWasCommittedAfterACrashAndInACopy(t *testing.T) {
 			for range 1 + random.IntN(4) {
 				e := store.Entry{Key: key(name())}
 				if delete(want, e.Name); random.IntN(4) > 0 {
-					e.Value = bytes.Repeat(fmt.Appendln(nil, step), random.IntN(3)*4000)
+					e.Value = bytes.Repeat(fmt.Append(nil, []string{"{ ", "{\n", "{\x00", ""}[random.IntN(4)], step), random.IntN(3)*4000)
 				}
 				if step%250 == 0 {
 					e.Value = make([]byte, 1<<20)
