@@ -31,7 +31,7 @@ func FuzzJournal(f *testing.F) {
 		}
 		must(file.WriteAt(damage, int64(at)))
 		j, got, err := openJournal(home, journalName, 0, 0)
-		defer j.file.Close()
+		_ = j.file.Close()
 		if err != nil || !strings.HasPrefix(strings.Join(commits, ""), string(got)) || len(got) < len(intact) ||
 			j.index != int64(bytes.Count(got, []byte("\n"))) || j.index == 2 {
 			t.Errorf("read %q up to record %d: %v", got, j.index, err)
