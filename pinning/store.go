@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 const (
@@ -205,19 +207,11 @@ func writeFile(dir, name string, data []byte, mode fs.FileMode, place func(from,
 	defer os.Remove(f.Name())
 	_, err = f.Write(data)
 	// An earlier change whose sync failed must not be overtaken by this one.
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close(), syncFolder(dir)); err == nil {
+	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close(), durable.SyncFolder(dir)); err == nil {
 		err = place(f.Name(), filepath.Join(dir, name))
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", name, err)
 	}
-	return syncFolder(dir)
-}
-
-func syncFolder(dir string) error {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return durable.SyncFolder(dir)
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // attachedPrefix is the folder of an archive that holds what is not the log.
@@ -41,7 +43,7 @@ func (l *Log) Backup(w io.Writer, others func(Attach) error) (*Checkpoint, error
 	// The newest segment comes last, so an archive that is cut short will not open.
 	last := len(segments) - 1
 	for _, sealed := range segments[:last] {
-		if err := addFile(archive, segmentName(sealed.first), l.folder.path(segmentName(sealed.first))); err != nil {
+		if err := addFile(archive, segmentName(sealed.first), l.folder.Path(segmentName(sealed.first))); err != nil {
 			return nil, err
 		}
 	}
@@ -102,24 +104,24 @@ func (l *Log) copyNewest() (*bytes.Buffer, []segmentFile, *Checkpoint, error) {
 // others in their place.
 func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v VerifyOptions, adopt func(l *Log, attached string) error) (Report, error) {
 	o = o.withDefaults()
-	home := folder{dir, o.Disk}
+	home := newFolder(dir, o.Disk)
 	lock, err := home.claimEmpty()
 	if err != nil {
 		return Report{}, err
 	}
 	defer lock.Close()
-	staging := folder{home.path("restoring"), o.Disk}
-	if err := errors.Join(os.RemoveAll(staging.dir), os.Mkdir(staging.dir, 0o700)); err != nil {
+	staging := newFolder(home.Path("restoring"), o.Disk)
+	if err := errors.Join(os.RemoveAll(staging.Dir), os.Mkdir(staging.Dir, 0o700)); err != nil {
 		return Report{}, err
 	}
-	defer os.RemoveAll(staging.dir)
+	defer os.RemoveAll(staging.Dir)
 	if err := staging.unpack(archive); err != nil {
 		return Report{}, fmt.Errorf("read the backup: %w", err)
 	}
 	if err := staging.furnish(o.KeyFile); err != nil {
 		return Report{}, err
 	}
-	l, err := open(staging.dir, o, true)
+	l, err := open(staging.Dir, o, true)
 	if err != nil {
 		return Report{}, fmt.Errorf("read the backup: %w", err)
 	}
@@ -128,7 +130,7 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 	}
 	report, err := l.Verify(ctx, v)
 	if err == nil && adopt != nil {
-		err = adopt(l, staging.path(attachedPrefix))
+		err = adopt(l, staging.Path(attachedPrefix))
 	}
 	if err := errors.Join(err, l.Close()); err != nil {
 		return Report{}, err
@@ -140,7 +142,7 @@ func Restore(ctx context.Context, dir string, archive io.Reader, o Options, v Ve
 		names = append(names, segmentName(file.first))
 	}
 	for _, name := range append(names, journalName) {
-		if err := home.moveIn(staging.path(name), name); err != nil {
+		if err := home.MoveIn(staging.Path(name), name); err != nil {
 			return Report{}, err
 		}
 	}
@@ -164,13 +166,13 @@ func (f folder) unpack(archive io.Reader) error {
 		if _, isSegment := parseSegmentName(entry.Name); isSegment {
 			segments++
 		} else if isOther && filepath.IsLocal(name) {
-			if err := os.MkdirAll(filepath.Dir(f.path(entry.Name)), 0o700); err != nil {
+			if err := os.MkdirAll(filepath.Dir(f.Path(entry.Name)), 0o700); err != nil {
 				return err
 			}
 		} else {
 			return fmt.Errorf("it holds %q, which `waybill receipts backup` does not write", entry.Name)
 		}
-		err = createFile(f.path(entry.Name), func(file *os.File) error {
+		err = durable.CreateFile(f.Path(entry.Name), func(file *os.File) error {
 			_, err := io.Copy(file, files)
 			return err
 		})

@@ -55,7 +55,7 @@ func BenchmarkRequest(b *testing.B) {
 func BenchmarkOneSync(b *testing.B) {
 	j, frame := newLog(b, Options{}).writer.journal, make([]byte, 1500)
 	for b.Loop() {
-		check(b, j.commit(frame))
+		check(b, j.Commit(frame))
 	}
 }
 
@@ -94,7 +94,7 @@ func BenchmarkLargeLog(b *testing.B) {
 	run("start", func(b *testing.B) {
 		for b.Loop() {
 			check(b, l.Close())
-			l = must(Open(l.folder.dir, l.options))
+			l = must(Open(l.folder.Dir, l.options))
 		}
 		var memory runtime.MemStats
 		runtime.GC()

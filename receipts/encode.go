@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/waybill-proxy/waybill/receipts/durable"
 	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
@@ -13,8 +14,12 @@ import (
 // Its head holds what depends on its place in the log, and is the writer's.
 var bodies = quickjson.For[Record](nil, "V", "Kind", "ID", "Index", "Time", "Node", "RunSeq")
 
-// maxNameBytes bounds a kind, an id and a node's name, which go in the head.
-const maxNameBytes = 255
+const (
+	// maxRecordBytes bounds a record's body. A frame of the journal has room for a head too.
+	maxRecordBytes = durable.MaxAppendBytes
+	// maxNameBytes bounds a kind, an id and a node's name, which go in the head.
+	maxNameBytes = 255
+)
 
 // escaped returns s as it stands between the quotes in a record.
 func escaped(s string) []byte {

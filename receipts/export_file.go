@@ -12,11 +12,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 const (
 	// maxLineBytes has room for the largest record and its proof.
-	maxLineBytes = 2 * maxFrameBytes
+	maxLineBytes = 2 * durable.MaxFrameBytes
 	// maxWrapping is how many times an event may have been put in a JSON string.
 	maxWrapping = 3
 )

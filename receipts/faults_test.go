@@ -14,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // A powerCutDisk fails one operation, and knows at each moment what a power cut
@@ -28,7 +30,7 @@ type powerCutDisk struct {
 	cut func(dir string)
 
 	mu      sync.Mutex
-	ops     []Op
+	ops     []durable.Op
 	journal []byte            // its start, as last synced
 	undo    map[string][]byte // unsynced names, with what they held; nil if nothing
 }
@@ -36,21 +38,21 @@ type powerCutDisk struct {
 // usedJournal is more of the journal than the story writes.
 const usedJournal = 128 << 10
 
-func (d *powerCutDisk) do(op Op, path string, effect func() error) error {
+func (d *powerCutDisk) do(op durable.Op, path string, effect func() error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	fail := len(d.ops) == d.failAt
 	if d.ops = append(d.ops, op); !fail || d.after {
-		if _, known := d.undo[path]; !known && (op == OpRename || op == OpRemove) {
+		if _, known := d.undo[path]; !known && (op == durable.OpRename || op == durable.OpRemove) {
 			d.undo[path], _ = os.ReadFile(path)
 		}
 		if err := effect(); err != nil {
 			return err
 		}
 		switch op {
-		case OpSync:
+		case durable.OpSync:
 			d.journal = readStart(d.t, path)
-		case OpSyncFolder:
+		case durable.OpSyncFolder:
 			clear(d.undo)
 		}
 	}
@@ -90,7 +92,7 @@ func (d *powerCutDisk) survivor() string {
 			check(d.t, os.WriteFile(filepath.Join(dir, filepath.Base(path)), content, 0o600))
 		}
 	}
-	check(d.t, os.Truncate(filepath.Join(dir, journalName), journalBytes))
+	check(d.t, os.Truncate(filepath.Join(dir, journalName), durable.JournalBytes))
 	return dir
 }
 
@@ -187,7 +189,7 @@ func (p *promises) kept(t *testing.T, l *Log) {
 func TestEachDiskOperationMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 	empty := newLog(t, Options{})
 	check(t, empty.Close())
-	run := func(t *testing.T, failAt int, after bool) (ops []Op) {
+	run := func(t *testing.T, failAt int, after bool) (ops []durable.Op) {
 		synctest.Test(t, func(t *testing.T) { // no timer fires, so the operations are always the same
 			p := new(promises)
 			type cut struct {
@@ -195,7 +197,7 @@ func TestEachDiskOperationMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 				*promises
 			}
 			var cuts []cut
-			disk := &powerCutDisk{t: t, dir: empty.folder.dir, failAt: failAt, after: after, undo: map[string][]byte{}}
+			disk := &powerCutDisk{t: t, dir: empty.folder.Dir, failAt: failAt, after: after, undo: map[string][]byte{}}
 			disk.dir = disk.survivor()
 			disk.cut = func(dir string) { cuts = append(cuts, cut{dir, p.snapshot()}) }
 			l := openLog(t, disk.dir, Options{Disk: disk.do})
@@ -214,7 +216,7 @@ func TestEachDiskOperationMayFailBeforeOrAfterItTakesEffect(t *testing.T) {
 		return ops
 	}
 	ops := run(t, -1, false)
-	for _, op := range []Op{OpWrite, OpSync, OpCommit, OpCreate, OpRename, OpRemove, OpSyncFolder} {
+	for _, op := range []durable.Op{durable.OpWrite, durable.OpSync, durable.OpCommit, durable.OpCreate, durable.OpRename, durable.OpRemove, durable.OpSyncFolder} {
 		if !strings.Contains(fmt.Sprintf("%q", ops), fmt.Sprintf("%q", op)) {
 			t.Errorf("the story has no %s", op)
 		}
@@ -236,7 +238,7 @@ func TestAFailingJournalRefusesIntentsKeepsReceiptsAndRecoversUnasked(t *testing
 		intent, receipt := exchange("run-1")
 		check(t, l.Append(intent))
 		for _, later := range []*Record{receipt, nil} {
-			if disk.failing(OpSync); later != nil {
+			if disk.failing(durable.OpSync); later != nil {
 				l.AppendLater(later)
 			}
 			refusedIntent, _ := exchange("run-1")
@@ -268,7 +270,7 @@ func TestAFullDiskStopsTrafficButNotClosingReceiptsOrAHalt(t *testing.T) {
 		receipt.Path = strings.Repeat("p", 800<<10) // more than the journal holds
 		closing = append(closing, receipt)
 	}
-	disk.failing(OpCommit, OpCreate)
+	disk.failing(durable.OpCommit, durable.OpCreate)
 	if err := l.Flush(); !errors.Is(err, syscall.ENOSPC) {
 		t.Fatalf("Flush gave %v", err)
 	}
@@ -307,7 +309,7 @@ func TestRecordsDroppedDuringALongFailureAreCounted(t *testing.T) {
 	l := newLog(t, Options{Disk: disk.do})
 	intent, receipt := exchange("")
 	check(t, l.Append(intent))
-	disk.failing(OpWrite)
+	disk.failing(durable.OpWrite)
 	const denials = 40
 	for range denials {
 		l.AppendLater(&Record{Kind: KindReceipt, Outcome: Blocked, Path: strings.Repeat("p", maxRecordBytes-100)})
@@ -329,16 +331,16 @@ func TestRecordsDroppedDuringALongFailureAreCounted(t *testing.T) {
 
 func TestTheReserveIsGivenUpOnlyForAFullDiskAndComesBack(t *testing.T) {
 	l := newLog(t, Options{})
-	if err := l.WithReserve(func() error { return syscall.EIO }); !errors.Is(err, syscall.EIO) || !l.folder.has(reserveName) {
+	if err := l.WithReserve(func() error { return syscall.EIO }); !errors.Is(err, syscall.EIO) || !l.folder.Has(reserveName) {
 		t.Errorf("got %v", err)
 	}
 	check(t, l.WithReserve(func() error {
-		if fill(t, l, "", 1); l.folder.has(reserveName) { // a write may use the log
+		if fill(t, l, "", 1); l.folder.Has(reserveName) { // a write may use the log
 			return fmt.Errorf("write: %w", syscall.ENOSPC)
 		}
 		return nil
 	}))
-	if fill(t, l, "", 1); !l.folder.has(reserveName) {
+	if fill(t, l, "", 1); !l.folder.Has(reserveName) {
 		t.Error("the reserve did not come back")
 	}
 }
@@ -348,7 +350,9 @@ func TestRetentionFreesAFullDisk(t *testing.T) {
 	l := newLog(t, Options{SegmentBytes: 1, Disk: disk.do})
 	fill(t, l, "", 1)
 	check(t, l.Append(&Record{Kind: "halt"}))
-	disk.fail.Store(new(func(op Op) bool { return (op == OpCommit || op == OpCreate) && l.folder.has(segmentName(0)) }))
+	disk.fail.Store(new(func(op durable.Op) bool {
+		return (op == durable.OpCommit || op == durable.OpCreate) && l.folder.Has(segmentName(0))
+	}))
 	if removal := must(l.Prune(Retention{MaxBytes: 1}, math.MaxInt64)); removal == nil || l.Err() != nil {
 		t.Errorf("removed %+v, and the log says %v", removal, l.Err())
 	}
@@ -358,7 +362,7 @@ func TestAnUnsignedRemovalIsNotTakenForTampering(t *testing.T) {
 	disk := new(faultyDisk)
 	l := newLog(t, Options{SegmentBytes: 1, Disk: disk.do})
 	fill(t, l, "", 1)
-	disk.failing(OpCommit, OpCreate)
+	disk.failing(durable.OpCommit, durable.OpCreate)
 	if removal, _ := l.Prune(Retention{MaxBytes: 1}, math.MaxInt64); removal == nil {
 		t.Fatal("nothing was removed")
 	}

@@ -31,7 +31,7 @@ func (l *Log) flushLocked() error {
 		}
 	}
 	if stored && !s.reserved && s.spending.Load() == 0 {
-		s.reserved = l.folder.writeFile(reserveName, make([]byte, reserveBytes)) == nil
+		s.reserved = l.folder.WriteFile(reserveName, make([]byte, reserveBytes)) == nil
 	}
 
 	l.mu.Lock()

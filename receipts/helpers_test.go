@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 func must[T any](value T, err error) T {
@@ -45,7 +47,7 @@ func openLog(t testing.TB, dir string, o Options) *Log {
 func reopen(t testing.TB, l *Log) *Log {
 	t.Helper()
 	check(t, l.Close())
-	return openLog(t, l.folder.dir, l.options)
+	return openLog(t, l.folder.Dir, l.options)
 }
 
 func collect[T any](t testing.TB, all iter.Seq2[T, error]) (values []T) {
@@ -127,18 +129,18 @@ func verified(t testing.TB, records int, complete bool) func(Report, error) {
 
 // A faultyDisk fails the operations that fail selects, before they take effect.
 type faultyDisk struct {
-	fail atomic.Pointer[func(Op) bool]
+	fail atomic.Pointer[func(durable.Op) bool]
 }
 
-func (d *faultyDisk) do(op Op, _ string, effect func() error) error {
+func (d *faultyDisk) do(op durable.Op, _ string, effect func() error) error {
 	if fail := d.fail.Load(); fail != nil && (*fail)(op) {
 		return syscall.ENOSPC
 	}
 	return effect()
 }
 
-func (d *faultyDisk) failing(ops ...Op) {
-	d.fail.Store(new(func(op Op) bool { return slices.Contains(ops, op) }))
+func (d *faultyDisk) failing(ops ...durable.Op) {
+	d.fail.Store(new(func(op durable.Op) bool { return slices.Contains(ops, op) }))
 }
 
 // crash returns a copy of a log's folder as a SIGKILL would leave it now.
@@ -147,6 +149,6 @@ func crash(t testing.TB, l *Log) string {
 	l.store.mu.Lock()
 	defer l.store.mu.Unlock()
 	dir := filepath.Join(t.TempDir(), "log")
-	check(t, os.CopyFS(dir, os.DirFS(l.folder.dir)))
+	check(t, os.CopyFS(dir, os.DirFS(l.folder.Dir)))
 	return dir
 }

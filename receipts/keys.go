@@ -70,7 +70,7 @@ func (f folder) installKey(keyFile string) error {
 		if err != nil {
 			return err
 		}
-		return f.writeFile(keyName, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
+		return f.WriteFile(keyName, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}))
 	}
 	target, err := filepath.Abs(keyFile)
 	if err != nil {
@@ -80,10 +80,10 @@ func (f folder) installKey(keyFile string) error {
 		return err
 	}
 	supplied, _ := os.Stat(target)
-	if current, err := os.Stat(f.path(keyName)); err == nil && os.SameFile(current, supplied) {
+	if current, err := os.Stat(f.Path(keyName)); err == nil && os.SameFile(current, supplied) {
 		return nil
 	}
-	return f.replace(keyName, func(temporary string) error { return os.Symlink(target, temporary) })
+	return f.Replace(keyName, func(temporary string) error { return os.Symlink(target, temporary) })
 }
 
 // adoptKey loads the signing key at Open, and starts a segment if it is new.
@@ -106,7 +106,7 @@ func (l *Log) adoptKey(restoring bool) error {
 func (l *Log) useKey(keyFile, origin string) error {
 	path, keys := keyFile, l.store.header.Keys
 	if path == "" {
-		path = l.folder.path(keyName)
+		path = l.folder.Path(keyName)
 	}
 	key, err := loadSigner(path, origin)
 	if err != nil {

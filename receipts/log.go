@@ -16,6 +16,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // formatVersion is the version of records, and of the files that hold them.
@@ -41,7 +43,7 @@ type Options struct {
 	// SegmentBytes is the size at which a new segment starts. The default is 64 MiB.
 	SegmentBytes int64
 	Now          func() time.Time
-	Disk         Disk
+	Disk         durable.Disk
 }
 
 func (o Options) withDefaults() Options {
@@ -52,7 +54,7 @@ func (o Options) withDefaults() Options {
 		o.Now = time.Now
 	}
 	if o.Disk == nil {
-		o.Disk = func(_ Op, _ string, effect func() error) error { return effect() }
+		o.Disk = durable.Direct
 	}
 	return o
 }
@@ -61,7 +63,7 @@ func (o Options) withDefaults() Options {
 type Log struct {
 	options Options
 	folder  folder
-	lock    *FileLock
+	lock    *durable.FileLock
 	writer  writer
 	store   store
 
@@ -80,8 +82,8 @@ type Log struct {
 	flusher    *time.Timer
 	size       int64  // durable records
 	tail       []byte // the lines of those that no segment has yet
-	tailEnd    position
-	storedEnd  position
+	tailEnd    durable.Position
+	storedEnd  durable.Position
 	checkpoint *Checkpoint
 	signed     chan struct{} // closed when checkpoint changes, or the log closes
 	journalErr error
@@ -117,7 +119,11 @@ func (l *Log) Close() error {
 }
 
 func (l *Log) closeFiles() error {
-	return errors.Join(l.store.close(), l.store.turns.Close(), l.writer.journal.file.Close(), l.writer.gatherer.Close(), l.lock.Close())
+	err := errors.Join(l.store.close(), l.store.turns.Close())
+	if l.writer.journal != nil { // Open may have failed before it.
+		err = errors.Join(err, l.writer.journal.Close())
+	}
+	return errors.Join(err, l.writer.gatherer.Close(), l.lock.Close())
 }
 
 // Err says why the log cannot take new requests now, or returns nil. The log

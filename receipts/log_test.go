@@ -17,11 +17,13 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 func TestOpenAndCreateSayWhatIsWrong(t *testing.T) {
 	l := newLog(t, Options{})
-	dir := l.folder.dir
+	dir := l.folder.Dir
 	if _, err := Open(dir, Options{}); !errors.Is(err, ErrLocked) {
 		t.Errorf("a second Open gave %v", err)
 	}
@@ -57,8 +59,8 @@ func TestOpenAndCreateSayWhatIsWrong(t *testing.T) {
 func TestAppendsThatWaitTogetherShareOneSync(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var syncs atomic.Int64
-		l := newLog(t, Options{Disk: func(op Op, _ string, effect func() error) error {
-			if op == OpSync {
+		l := newLog(t, Options{Disk: func(op durable.Op, _ string, effect func() error) error {
+			if op == durable.OpSync {
 				syncs.Add(1)
 				time.Sleep(time.Millisecond)
 			}
@@ -157,7 +159,7 @@ func TestTheJournalWrapsWithoutLosingARecord(t *testing.T) {
 			verified(t, i+1, false)(l.Verify(t.Context(), VerifyOptions{}))
 		}
 	}
-	if l.tailEnd < journalBytes {
+	if l.tailEnd < durable.JournalBytes {
 		t.Errorf("the journal did not wrap: %d", l.tailEnd)
 	}
 }

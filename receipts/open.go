@@ -14,13 +14,15 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // Create makes an empty log in dir, which should hold nothing else. It fails
 // with fs.ErrExist if there is one already.
 func Create(dir string, o Options) error {
 	o = o.withDefaults()
-	f := folder{dir, o.Disk}
+	f := newFolder(dir, o.Disk)
 	lock, err := f.claimEmpty()
 	if err != nil {
 		return err
@@ -36,7 +38,7 @@ func Create(dir string, o Options) error {
 	if err := f.furnish(o.KeyFile); err != nil {
 		return err
 	}
-	key, err := loadSigner(f.path(keyName), newOrigin(o.Node))
+	key, err := loadSigner(f.Path(keyName), newOrigin(o.Node))
 	if err != nil {
 		return err
 	}
@@ -46,8 +48,8 @@ func Create(dir string, o Options) error {
 }
 
 // claimEmpty makes and locks a folder that holds no log.
-func (f folder) claimEmpty() (*FileLock, error) {
-	if err := MakeFolder(f.dir); err != nil {
+func (f folder) claimEmpty() (*durable.FileLock, error) {
+	if err := durable.MakeFolder(f.Dir); err != nil {
 		return nil, err
 	}
 	lock, err := f.lock()
@@ -59,7 +61,7 @@ func (f folder) claimEmpty() (*FileLock, error) {
 	}
 	lock.Close()
 	if err == nil || errors.Is(err, ErrDamaged) {
-		err = fmt.Errorf("%s holds a receipt log: %w", f.dir, fs.ErrExist)
+		err = fmt.Errorf("%s holds a receipt log: %w", f.Dir, fs.ErrExist)
 	}
 	return nil, err
 }
@@ -69,10 +71,10 @@ func (f folder) furnish(keyFile string) error {
 	if err := f.installKey(keyFile); err != nil {
 		return err
 	}
-	if err := f.writeFile(journalName, make([]byte, journalBytes)); err != nil {
+	if err := f.CreateJournal(journalName); err != nil {
 		return err
 	}
-	return f.writeFile(reserveName, make([]byte, reserveBytes))
+	return f.WriteFile(reserveName, make([]byte, reserveBytes))
 }
 
 // Open opens the log in dir for one process. It takes back what a crash left in
@@ -81,7 +83,7 @@ func Open(dir string, o Options) (*Log, error) { return open(dir, o, false) }
 
 func open(dir string, o Options, restoring bool) (_ *Log, err error) {
 	o = o.withDefaults()
-	l := &Log{options: o, folder: folder{dir, o.Disk}, signed: make(chan struct{})}
+	l := &Log{options: o, folder: newFolder(dir, o.Disk), signed: make(chan struct{})}
 	if l.lock, err = l.folder.lock(); err != nil {
 		return nil, err
 	}
@@ -124,10 +126,13 @@ func (l *Log) replay() ([]*Record, error) {
 	var err error
 	s, w := &l.store, &l.writer
 	l.checkpoint, l.storedEnd = s.checkpoint, s.state.Journal
-	if w.journal, l.tail, err = openJournal(l.folder, journalName, s.state.Journal, s.tree.size); err != nil {
+	if w.journal, err = l.folder.OpenJournal(journalName, durable.Mark{Position: s.state.Journal, Index: s.tree.size}); err != nil {
 		return nil, err
 	}
-	l.size, l.tailEnd = w.journal.index, w.journal.end
+	if l.tail, err = w.journal.Replay(); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	l.size, l.tailEnd = w.journal.Mark().Index, w.journal.Mark().Position
 
 	carried := newCarry()
 	err = s.viewActive(func(tx *bolt.Tx) error {

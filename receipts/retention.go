@@ -99,8 +99,8 @@ func (s *store) removeOldest() error {
 	s.segments = all[1:]
 	s.files.Unlock()
 	name := segmentName(all[0].first)
-	err := s.folder.remove(name)
-	if err != nil && s.folder.has(name) {
+	err := s.folder.Remove(name)
+	if err != nil && s.folder.Has(name) {
 		s.files.Lock()
 		s.segments = all
 		s.files.Unlock()

@@ -100,7 +100,7 @@ func (r *segmentReader) view(f func(*bolt.Tx) error) error {
 		if !errors.Is(err, errSealed) {
 			return err
 		}
-		if r.db, err = openBolt(r.store.folder.path(segmentName(r.from)), true); err != nil {
+		if r.db, err = openBolt(r.store.folder.Path(segmentName(r.from)), true); err != nil {
 			return err
 		}
 	}

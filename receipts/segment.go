@@ -17,6 +17,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/waybill-proxy/waybill/receipts/boltfile"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // A segment is a bbolt file with a stretch of the log, all signed by one key.
@@ -59,7 +60,7 @@ type state struct {
 	Checkpoint string      `json:"checkpoint"`
 	Frontier   []tlog.Hash `json:"frontier"`
 	// Journal is where the frames that no segment has yet begin.
-	Journal position `json:"journal"`
+	Journal durable.Position `json:"journal"`
 	// Due are records of a change of key that are not in the log yet.
 	Due []Record `json:"due,omitempty"`
 	// Sealed says that a newer segment exists, so that losing it is noticed.
@@ -78,7 +79,7 @@ func parseSegmentName(name string) (first int64, ok bool) {
 
 // segments lists the log's segments, oldest first.
 func (f folder) segments() ([]segmentFile, error) {
-	entries, err := os.ReadDir(f.dir)
+	entries, err := os.ReadDir(f.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -95,10 +96,10 @@ func (f folder) segments() ([]segmentFile, error) {
 	if len(found) > 0 {
 		return found, nil
 	}
-	if used, _ := os.ReadFile(f.path(journalName)); slices.ContainsFunc(used, func(b byte) bool { return b != 0 }) {
-		return nil, fmt.Errorf("%w: %s has a journal but no segments", ErrDamaged, f.dir)
+	if used, _ := os.ReadFile(f.Path(journalName)); slices.ContainsFunc(used, func(b byte) bool { return b != 0 }) {
+		return nil, fmt.Errorf("%w: %s has a journal but no segments", ErrDamaged, f.Dir)
 	}
-	return nil, fmt.Errorf("%w in %s", ErrNoLog, f.dir)
+	return nil, fmt.Errorf("%w in %s", ErrNoLog, f.Dir)
 }
 
 // guard runs f, which reads a segment. bbolt meets a damaged file with a panic
@@ -132,7 +133,7 @@ func view(db *boltfile.DB, f func(*bolt.Tx) error) error {
 
 // createSegment puts a new segment in the folder. fill, if not nil, adds to it.
 func (f folder) createSegment(h header, s state, fill func(*bolt.Tx) error) error {
-	return f.replace(segmentName(h.First), func(temporary string) error {
+	return f.Replace(segmentName(h.First), func(temporary string) error {
 		db, err := openBolt(temporary, false)
 		if err != nil {
 			return err
@@ -205,7 +206,7 @@ func (s span) key() []byte {
 // readBlock decompresses a block into buffer's space.
 func readBlock(buffer, stored []byte) ([]byte, error) {
 	n, err := minlz.DecodedLen(stored)
-	if err == nil && n <= blockBytes+maxFrameBytes {
+	if err == nil && n <= blockBytes+durable.MaxFrameBytes {
 		if buffer, err = minlz.Decode(buffer[:cap(buffer)], stored); err == nil {
 			return buffer, nil
 		}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/waybill-proxy/waybill/receipts/boltfile"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 	"github.com/waybill-proxy/waybill/receipts/gather"
 )
 
@@ -79,12 +80,12 @@ func (s *store) load(f folder, segmentBytes int64) (err error) {
 	if s.segments, err = f.segments(); err != nil {
 		return err
 	}
-	s.reserved = f.has(reserveName)
+	s.reserved = f.Has(reserveName)
 	newest := s.segments[len(s.segments)-1]
 	if newest.bytes == 0 {
-		return fmt.Errorf("%w: %s is empty", ErrDamaged, f.path(segmentName(newest.first)))
+		return fmt.Errorf("%w: %s is empty", ErrDamaged, f.Path(segmentName(newest.first)))
 	}
-	if s.db, err = openBolt(f.path(segmentName(newest.first)), false); err != nil {
+	if s.db, err = openBolt(f.Path(segmentName(newest.first)), false); err != nil {
 		return err
 	}
 	return s.viewActive(func(tx *bolt.Tx) (err error) {
@@ -95,7 +96,7 @@ func (s *store) load(f folder, segmentBytes int64) (err error) {
 			return err
 		}
 		if s.state.Sealed {
-			return fmt.Errorf("%w: %s is missing", ErrDamaged, f.path(segmentName(s.checkpoint.Size)))
+			return fmt.Errorf("%w: %s is missing", ErrDamaged, f.Path(segmentName(s.checkpoint.Size)))
 		}
 		var whole bool
 		if s.tree, whole = newFrontier(s.checkpoint.Size, s.state.Frontier); !whole || s.tree.root() != s.checkpoint.Root {
@@ -149,13 +150,13 @@ func (s *store) viewActive(f func(*bolt.Tx) error) error {
 }
 
 func (s *store) update(f func(*bolt.Tx) error) error {
-	return s.folder.disk(OpCommit, s.db.Path(), func() error {
+	return s.folder.Disk(durable.OpCommit, s.db.Path(), func() error {
 		return guard(s.db.Path(), func() error { return s.db.Update(f) })
 	})
 }
 
 // add stores lines that end at a position of the journal, with a checkpoint.
-func (s *store) add(text []byte, end position) error {
+func (s *store) add(text []byte, end durable.Position) error {
 	tree, next := s.tree.clone(), state{Journal: end, Due: s.state.Due}
 	b := block{s.block.first, append(s.spareLines[:0], s.block.lines...), s.block.summariser}
 	b.terms = slices.Clone(b.terms)
@@ -230,7 +231,7 @@ func (s *store) finishRoll() error {
 	if err := s.update(func(tx *bolt.Tx) error { return putMeta(tx, stateKey, sealed) }); err != nil {
 		return err
 	}
-	db, err := openBolt(s.folder.path(segmentName(h.First)), false)
+	db, err := openBolt(s.folder.Path(segmentName(h.First)), false)
 	if err != nil {
 		return err
 	}

@@ -29,6 +29,8 @@ const (
 
 const idSlack = 250 * time.Millisecond
 
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
 func term(kind termKind, value []byte) uint32 { return crc32.Update(uint32(kind), castagnoli, value) }
 
 // A summariser builds the summary of a block.

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 func TestARotatedLogVerifiesOnlyWithBothKeys(t *testing.T) {
@@ -41,9 +43,9 @@ func TestARotatedLogVerifiesOnlyWithBothKeys(t *testing.T) {
 }
 
 func TestASuppliedKeyIsRememberedAndRotatesWhenItsFileChanges(t *testing.T) {
-	elsewhere := folder{t.TempDir(), Options{}.withDefaults().Disk}
+	elsewhere := newFolder(t.TempDir(), durable.Direct)
 	check(t, elsewhere.installKey(""))
-	keyFile := elsewhere.path(keyName)
+	keyFile := elsewhere.Path(keyName)
 	first := must(os.ReadFile(keyFile))
 	check(t, os.WriteFile(keyFile, append([]byte("\uFEFF"), bytes.ReplaceAll(first, []byte("\n"), []byte("\r\n"))...), 0o600))
 
@@ -68,11 +70,11 @@ func TestASuppliedKeyIsRememberedAndRotatesWhenItsFileChanges(t *testing.T) {
 	for why, text := range map[string][]byte{"was retired": first, "not an Ed25519": []byte("nonsense")} {
 		bad := filepath.Join(t.TempDir(), "bad.pem")
 		check(t, os.WriteFile(bad, text, 0o600))
-		if _, err := Open(l.folder.dir, Options{KeyFile: bad}); err == nil || !strings.Contains(err.Error(), why) {
+		if _, err := Open(l.folder.Dir, Options{KeyFile: bad}); err == nil || !strings.Contains(err.Error(), why) {
 			t.Errorf("got %v, want %q", err, why)
 		}
 	}
-	if keys := openLog(t, l.folder.dir, Options{}).Keys(); len(keys) != 3 {
+	if keys := openLog(t, l.folder.Dir, Options{}).Keys(); len(keys) != 3 {
 		t.Errorf("a refused key changed the keys to %v", keys)
 	}
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/waybill-proxy/waybill/receipts/durable"
 	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
@@ -53,7 +54,7 @@ func TestChangingAnyByteOfAnExportedRecordFails(t *testing.T) {
 func TestAnotherKeyFails(t *testing.T) {
 	l, other := newLog(t, Options{}), newLog(t, Options{})
 	fill(t, l, "", 2)
-	sameName := must(loadSigner(other.folder.path(keyName), l.Status().Origin)).public
+	sameName := must(loadSigner(other.folder.Path(keyName), l.Status().Origin)).public
 	for _, key := range []string{other.Keys()[0], sameName} {
 		refused(t, "not among the trusted keys")(verifyText(t, VerifyOptions{Keys: []string{key}}, exported(t, l, Query{})...))
 		refused(t, "not among the trusted keys")(l.Verify(t.Context(), VerifyOptions{Keys: []string{key}}))
@@ -217,7 +218,7 @@ func TestDamageToASegmentFailsVerification(t *testing.T) {
 	segments := l.store.segments
 	edit := func(bucket []byte, change func([]byte) []byte) func(folder) {
 		return func(f folder) {
-			db := must(openBolt(f.path(segmentName(0)), false))
+			db := must(openBolt(f.Path(segmentName(0)), false))
 			defer db.Close()
 			check(t, db.Update(func(tx *bolt.Tx) error {
 				key, value := tx.Bucket(bucket).Cursor().First()
@@ -227,7 +228,7 @@ func TestDamageToASegmentFailsVerification(t *testing.T) {
 	}
 	flip := func(value []byte) []byte { value[len(value)-1] ^= 1; return value }
 	remove := func(i int) func(folder) {
-		return func(f folder) { check(t, os.Remove(f.path(segmentName(segments[i].first)))) }
+		return func(f folder) { check(t, os.Remove(f.Path(segmentName(segments[i].first)))) }
 	}
 	for name, damage := range map[string]func(folder){
 		"a record": edit(blocksBucket, func(b []byte) []byte {
@@ -237,14 +238,14 @@ func TestDamageToASegmentFailsVerification(t *testing.T) {
 		"a block":            edit(blocksBucket, func(b []byte) []byte { return b[:100] }),
 		"the index":          edit(summariesBucket, flip),
 		"a hash":             edit(hashesBucket, flip),
-		"a file cut short":   func(f folder) { check(t, os.Truncate(f.path(segmentName(0)), 20000)) },
+		"a file cut short":   func(f folder) { check(t, os.Truncate(f.Path(segmentName(0)), 20000)) },
 		"the oldest segment": remove(0),
 		"a middle segment":   remove(1),
 		"the newest segment": remove(len(segments) - 1),
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := crash(t, l)
-			damage(folder{dir: dir})
+			damage(newFolder(dir, durable.Direct))
 			if damaged, err := Open(dir, Options{}); err == nil {
 				defer damaged.Close()
 				refused(t, "")(damaged.Verify(t.Context(), VerifyOptions{}))

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/waybill-proxy/waybill/receipts/durable"
 	"github.com/waybill-proxy/waybill/receipts/gather"
 	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
@@ -15,11 +16,11 @@ import (
 // once, and the rest of the journal is the reserve: first for the receipts of
 // requests that have left, and last for decisions such as a halt.
 const (
-	roomForTraffic = journalBytes / 2
-	roomForClosing = journalBytes - maxFrameBytes
-	roomForAll     = journalBytes
+	roomForTraffic = durable.JournalBytes / 2
+	roomForClosing = durable.JournalBytes - durable.MaxFrameBytes
+	roomForAll     = durable.JournalBytes
 	// flushBytes of journal start a flush without waiting for flushEvery.
-	flushBytes = journalBytes / 4
+	flushBytes = durable.JournalBytes / 4
 	flushEvery = 100 * time.Millisecond
 	// maxCachedRuns is how many runs' counts stay in memory once they are stored.
 	maxCachedRuns = 4096
@@ -31,7 +32,7 @@ var errJournalFull = errors.New("the receipt log's storage cannot be written: it
 type writer struct {
 	signal  chan struct{}
 	done    chan struct{}
-	journal journal
+	journal *durable.Journal
 	open    map[ID]string        // the run of each open intent, by receipt id
 	runs    map[string]*runCount // by escaped run id
 	held    []*pending           // from AppendLater, refused by the disk
@@ -81,7 +82,7 @@ func (l *Log) queued() int {
 // commit gives each of group a place in the journal, or an error.
 func (l *Log) commit(group []*pending) {
 	w := &l.writer
-	w.frame = append(w.frame[:0], make([]byte, frameHead)...)
+	w.frame = append(w.frame[:0], make([]byte, durable.FrameHead)...)
 	now := l.options.Now().UTC().Truncate(time.Microsecond)
 	l.mu.Lock()
 	storedEnd, storeErr, probe := l.storedEnd, l.storeErr, l.journalErr != nil
@@ -117,7 +118,7 @@ func (l *Log) commit(group []*pending) {
 }
 
 // admit says whether the journal has room for p.
-func (w *writer) admit(p *pending, storedEnd position, storeErr error) error {
+func (w *writer) admit(p *pending, storedEnd durable.Position, storeErr error) error {
 	if p.record == nil {
 		return nil
 	}
@@ -131,7 +132,7 @@ func (w *writer) admit(p *pending, storedEnd position, storeErr error) error {
 			return storeErr
 		}
 	}
-	if int(w.journal.end-storedEnd)+len(w.frame)+len(p.body)+maxFrameBytes-maxRecordBytes > room {
+	if int(w.journal.Mark().Position-storedEnd)+len(w.frame)+len(p.body)+durable.MaxFrameBytes-maxRecordBytes > room {
 		return errors.Join(errJournalFull, storeErr)
 	}
 	return nil
@@ -184,7 +185,7 @@ func (w *writer) nextIndex() int64 {
 			return r.Index + 1
 		}
 	}
-	return w.journal.index
+	return w.journal.Mark().Index
 }
 
 // unnumber takes back what number did.
@@ -219,13 +220,13 @@ func (l *Log) commitFrame() (err error) {
 	w := &l.writer
 	defer func() {
 		clear(w.framed)
-		w.frame, w.framed = w.frame[:frameHead], w.framed[:0]
+		w.frame, w.framed = w.frame[:durable.FrameHead], w.framed[:0]
 	}()
 	l.mu.Lock()
 	failing := l.journalErr != nil
 	l.mu.Unlock()
-	if len(w.frame) > frameHead || failing {
-		if err = w.journal.commit(w.frame); err != nil {
+	if len(w.frame) > durable.FrameHead || failing {
+		if err = w.journal.Commit(w.frame); err != nil {
 			err = fmt.Errorf("the receipt log's storage cannot be written: %w", err)
 		}
 	}
@@ -242,7 +243,7 @@ func (l *Log) commitFrame() (err error) {
 		}
 		return err
 	}
-	l.extendTail(w.frame[frameHead:])
+	l.extendTail(w.frame[durable.FrameHead:])
 	l.waiting -= len(w.framed)
 	for _, p := range w.framed {
 		if p.later {
@@ -271,7 +272,7 @@ func (l *Log) commitFrame() (err error) {
 func (l *Log) extendTail(lines []byte) {
 	before := len(l.tail)
 	l.tail = append(l.tail, lines...)
-	l.size, l.tailEnd = l.writer.journal.index, l.writer.journal.end
+	l.size, l.tailEnd = l.writer.journal.Mark().Index, l.writer.journal.Mark().Position
 	if before == 0 || before < flushBytes && len(l.tail) >= flushBytes {
 		l.scheduleFlush()
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 const (
@@ -65,7 +66,7 @@ func (a applied) write(p Paths, before func() error) error {
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
-	return receipts.SyncFolder(p.State)
+	return durable.SyncFolder(p.State)
 }
 
 // Summary is what the state folder remembers of the policies that have been in force.
@@ -127,12 +128,12 @@ func (n *Node) compare(p *policy.Policy, why Reason) (change, error) {
 // commit keeps the policy and records the change, before anything is sent under it.
 func (n *Node) commit(c change) error {
 	kept := n.Paths.KeptPolicy(c.policy.Digest)
-	err := receipts.MakeFolder(n.Paths.KeptPolicies())
+	err := durable.MakeFolder(n.Paths.KeptPolicies())
 	if err == nil {
 		err = renameio.WriteFile(kept, c.policy.Source, 0o600, renameio.WithTempDir(n.Paths.State))
 	}
 	if err == nil {
-		err = receipts.SyncFolder(n.Paths.KeptPolicies())
+		err = durable.SyncFolder(n.Paths.KeptPolicies())
 	}
 	if err == nil {
 		err = c.next.write(n.Paths, func() error {

@@ -14,6 +14,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 const (
@@ -154,7 +155,7 @@ func (r *Restored) adopt(ctx context.Context, log *receipts.Log, from, to Paths,
 			err = os.Rename(from.In(name), to.In(name))
 		}
 	}
-	return errors.Join(err, receipts.SyncFolder(to.KeptPolicies()), receipts.SyncFolder(to.State))
+	return errors.Join(err, durable.SyncFolder(to.KeptPolicies()), durable.SyncFolder(to.State))
 }
 
 // recoverReviews readies the review store while it is still out of any server's reach.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/problem"
-	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // ErrBusy means that another process has the state folder open.
@@ -23,7 +23,7 @@ const (
 )
 
 // lock takes a lock, which lasts until it is closed or the process ends.
-func (p Paths) lock(name string) (*receipts.FileLock, error) {
+func (p Paths) lock(name string) (*durable.FileLock, error) {
 	if err := p.claim(); err != nil {
 		return nil, err
 	}
@@ -31,8 +31,8 @@ func (p Paths) lock(name string) (*receipts.FileLock, error) {
 	if err != nil {
 		return nil, err
 	}
-	lock, err := receipts.TryLock(file)
-	if errors.Is(err, receipts.ErrLocked) {
+	lock, err := durable.TryLock(file)
+	if errors.Is(err, durable.ErrLocked) {
 		return nil, ErrBusy
 	}
 	return lock, err
@@ -41,7 +41,7 @@ func (p Paths) lock(name string) (*receipts.FileLock, error) {
 // claim makes the state folder if it is missing, and keeps root from leaving
 // files in one whose owner could not then open them.
 func (p Paths) claim() error {
-	if err := receipts.MakeFolder(p.State); err != nil {
+	if err := durable.MakeFolder(p.State); err != nil {
 		return fmt.Errorf("create the state folder: %w", err)
 	}
 	info, err := os.Stat(p.State)

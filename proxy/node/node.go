@@ -20,6 +20,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // Config is what a node is opened with.
@@ -38,7 +39,7 @@ type Node struct {
 	Proxy *proxy.Server
 	*server
 
-	lock *receipts.FileLock
+	lock *durable.FileLock
 	// load reads the policy file once. For a server, that is the one it started on.
 	load func() (*policy.Policy, error)
 	// applied is the policy that was last put in force. Reloads guard it.

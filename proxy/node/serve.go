@@ -21,6 +21,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // ServeOptions say how a server runs.
@@ -43,7 +44,7 @@ type server struct {
 	Metrics *prometheus.Registry
 
 	onDemand   bool
-	serverLock *receipts.FileLock
+	serverLock *durable.FileLock
 	ca         *pinning.CA
 	inherited  []*os.File
 	provided   sync.Map
@@ -92,7 +93,7 @@ func Start(ctx context.Context, c Config, o ServeOptions) (*Node, error) {
 	return n, nil
 }
 
-func (c Config) lockAsServer(ctx context.Context, onDemand bool) (lock *receipts.FileLock, err error) {
+func (c Config) lockAsServer(ctx context.Context, onDemand bool) (lock *durable.FileLock, err error) {
 	if onDemand {
 		return c.Paths.lock(serverLock)
 	}

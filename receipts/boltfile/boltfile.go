@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // A DB is a bbolt file. Change it only through Update.
@@ -76,11 +78,7 @@ func (db *DB) secure(id int64) error {
 	if _, err := db.file.WriteAt(meta, at); err != nil {
 		return err
 	}
-	folder, err := os.Open(filepath.Dir(db.Path()))
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(db.file.Sync(), folder.Sync(), folder.Close()); err != nil {
+	if err := errors.Join(db.file.Sync(), durable.SyncFolder(filepath.Dir(db.Path()))); err != nil {
 		return err
 	}
 	db.durable.Store(id)

@@ -11,6 +11,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // formatVersion is the version of cursors and of kept events.
@@ -62,7 +63,7 @@ func (c cursor) save(path string) error {
 		err = renameio.WriteFile(path, append(text, '\n'), 0o600, renameio.WithTempDir(filepath.Dir(path)))
 	}
 	if err == nil {
-		err = receipts.SyncFolder(filepath.Dir(path))
+		err = durable.SyncFolder(filepath.Dir(path))
 	}
 	if err != nil {
 		return fmt.Errorf("save the cursor: %w", err)

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // file appends events to a file as JSON Lines. It opens the file anew for each
@@ -56,7 +56,7 @@ func appendLines(path, start string, lines []byte) (err error) {
 	case !info.Mode().IsRegular():
 		return fmt.Errorf("%s is not a regular file", path)
 	case info.Size() == 0:
-		err = receipts.SyncFolder(filepath.Dir(path))
+		err = durable.SyncFolder(filepath.Dir(path))
 	default:
 		err = endLine(f, info.Size(), start)
 	}

@@ -11,8 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/waybill-proxy/waybill/receipts"
 	"github.com/waybill-proxy/waybill/receipts/boltfile"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // A store in format 1 is its file alone. In format 2 its newest commits are in a
@@ -36,8 +36,8 @@ type Bolt struct {
 	// marked is set if the file may be in format 2.
 	marked bool
 	// journal is nil unless it takes commits, and stored is the file's mark in it.
-	journal *receipts.Journal
-	stored  receipts.Mark
+	journal *durable.Journal
+	stored  durable.Mark
 	lines   []byte
 }
 

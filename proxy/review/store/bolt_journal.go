@@ -5,11 +5,13 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 // A bbolt commit takes two syncs and rewrites many pages, and a write call needs
@@ -24,6 +26,26 @@ const (
 
 func (b *Bolt) journalPath() string { return b.db.Path() + ".journal" }
 
+// journalPlace is journalPath as a folder and a name.
+func (b *Bolt) journalPlace() (durable.Folder, string) {
+	path := b.journalPath()
+	return durable.Folder{Dir: filepath.Dir(path), Disk: durable.Direct}, filepath.Base(path)
+}
+
+// openJournal returns the journal, and the lines in it after from.
+func (b *Bolt) openJournal(from durable.Mark) (*durable.Journal, []byte, error) {
+	folder, name := b.journalPlace()
+	journal, err := folder.OpenJournal(name, from)
+	if err != nil {
+		return nil, nil, err
+	}
+	lines, err := journal.Replay()
+	if err != nil {
+		return nil, nil, errors.Join(err, journal.Close())
+	}
+	return journal, lines, nil
+}
+
 // commit makes c durable. The caller holds b.writing.
 func (b *Bolt) commit(c changes) error {
 	if b.commits++; b.journal == nil && b.commits > busyAfter {
@@ -34,7 +56,7 @@ func (b *Bolt) commit(c changes) error {
 	if b.journal != nil {
 		b.lines = c.appendLines(b.lines[:0])
 	}
-	if b.journal == nil || len(b.lines) > receipts.MaxAppendBytes {
+	if b.journal == nil || len(b.lines) > durable.MaxAppendBytes {
 		b.lines = nil
 		if err := b.standAlone(); err != nil {
 			return err
@@ -42,7 +64,7 @@ func (b *Bolt) commit(c changes) error {
 		return b.store(c)
 	}
 	if used := b.journal.Mark().Position - b.stored.Position; used > moveEvery {
-		if err := b.moveUpTo(b.journal.Mark()); err != nil && used > receipts.JournalRoom {
+		if err := b.moveUpTo(b.journal.Mark()); err != nil && used > durable.JournalRoom {
 			return err
 		}
 	}
@@ -57,7 +79,12 @@ func (b *Bolt) commit(c changes) error {
 }
 
 func (b *Bolt) startJournal() error {
-	journal, err := receipts.CreateJournal(b.journalPath())
+	folder, name := b.journalPlace()
+	if err := folder.CreateJournal(name); err != nil {
+		return err
+	}
+	// No Mark of another journal fits this one.
+	journal, _, err := b.openJournal(durable.Mark{Index: rand.Int64N(1 << 52)})
 	if err != nil {
 		return err
 	}
@@ -70,7 +97,7 @@ func (b *Bolt) startJournal() error {
 }
 
 // moveUpTo stores the recent changes, which end at mark.
-func (b *Bolt) moveUpTo(mark receipts.Mark) error {
+func (b *Bolt) moveUpTo(mark durable.Mark) error {
 	text, err := json.Marshal(mark)
 	if err == nil {
 		err = b.store(b.recent.Load().changes, changes{formatKey: []byte(journalled), markKey: text})
@@ -107,14 +134,15 @@ func (b *Bolt) standAlone() error {
 
 // replay takes up what a process that died had left in the journal.
 func (b *Bolt) replay(mark string) error {
-	var from receipts.Mark
+	var from durable.Mark
 	if err := json.Unmarshal([]byte(mark), &from); err != nil {
 		return fmt.Errorf("its place in its journal is damaged: %w", err)
 	}
-	lines, err := receipts.ReadJournal(b.journalPath(), from)
+	journal, lines, err := b.openJournal(from)
 	if err != nil {
 		return fmt.Errorf("its newest changes are in a journal that cannot be read: %w", err)
 	}
+	_ = journal.Close() // nothing was written
 	b.marked = true
 	return b.recent.Load().readLines(lines)
 }

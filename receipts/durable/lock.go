@@ -1,10 +1,13 @@
-package receipts
+package durable
 
 import (
 	"errors"
 	"os"
 	"syscall"
 )
+
+// ErrLocked means that another holds the lock.
+var ErrLocked = errors.New("it is in use by another process")
 
 // A FileLock is an exclusive lock, which lasts until Close or the process's end.
 type FileLock struct{ file *os.File }
