@@ -210,16 +210,34 @@ func (d *denialCounter) firstStorageFailure() bool {
 	return first
 }
 
+// recordCount hands the log what t has counted. The caller holds the counter's
+// lock, so that a count is at all times in either the counter or the log.
+func (s *Server) recordCount(t *tally) {
+	if t.counted.Count > 0 {
+		s.config.Log.AppendLater(new(t.counted))
+		t.counted.Count = 0
+	}
+}
+
+// RecordDenialsOf records a run's counted denials now, and not at the end of the second.
+func (s *Server) RecordDenialsOf(runID string) {
+	d := &s.denials
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key, t := range d.tallies {
+		if key.run == runID {
+			s.recordCount(t)
+		}
+	}
+}
+
 // recordCountedDenials closes the current second.
 func (s *Server) recordCountedDenials() {
 	d := &s.denials
 	d.mu.Lock()
-	tallies := d.tallies
-	d.tallies, d.storageFailed = nil, false
-	d.mu.Unlock()
-	for _, t := range tallies {
-		if t.counted.Count > 0 {
-			s.config.Log.AppendLater(&t.counted)
-		}
+	defer d.mu.Unlock()
+	for _, t := range d.tallies {
+		s.recordCount(t)
 	}
+	d.tallies, d.storageFailed = nil, false
 }

@@ -54,6 +54,9 @@ type EndRequest struct {
 // Summarize sums up a run. A run id can be used again, so what came before since
 // is left out, and if only is set, so are other principals and tenants.
 func (n *Node) Summarize(ctx context.Context, runID string, since time.Time, only *policy.Caller) (Summary, error) {
+	if n.Proxy != nil {
+		n.Proxy.RecordDenialsOf(runID)
+	}
 	s, places := Summary{RunID: runID}, map[Group]int{}
 	for r, err := range n.Log.Records(ctx, receipts.Query{Run: runID, Since: since}) {
 		if err != nil {
