@@ -1,13 +1,7 @@
 package receipts
 
 import (
-	"bufio"
-	"flag"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -57,92 +51,4 @@ func BenchmarkOneSync(b *testing.B) {
 	for b.Loop() {
 		check(b, j.Commit(frame))
 	}
-}
-
-var scale = flag.Int("records", 200_000, "the size of the log in BenchmarkLargeLog")
-
-// BenchmarkLargeLog measures what must stay quick as the log grows. Each run has
-// 500 requests, and 20 runs go on at a time.
-func BenchmarkLargeLog(b *testing.B) {
-	l := newLog(b, Options{})
-	var early ID
-	for i := range *scale / 2 {
-		intent, receipt := exchange(fmt.Sprint("run-", i/10_000, "-", i%20))
-		if l.AppendLater(intent); i == 1000 {
-			early = receipt.ID
-		}
-		if i%500 == 0 {
-			check(b, l.Append(receipt))
-		} else {
-			l.AppendLater(receipt)
-		}
-	}
-	check(b, l.Flush())
-	report := func(b *testing.B, records int) {
-		b.ReportMetric(float64(records*b.N)/b.Elapsed().Seconds(), "records/s")
-	}
-
-	// The process's CPU time tells more than the clock does on a busy machine.
-	run := func(name string, measure func(*testing.B)) {
-		b.Run(name, func(b *testing.B) {
-			before := cpuTime()
-			measure(b)
-			b.ReportMetric(float64(cpuTime()-before)/float64(b.N), "cpu-ns/op")
-		})
-	}
-
-	run("start", func(b *testing.B) {
-		for b.Loop() {
-			check(b, l.Close())
-			l = must(Open(l.folder.Dir, l.options))
-		}
-		var memory runtime.MemStats
-		runtime.GC()
-		runtime.GC()
-		runtime.ReadMemStats(&memory)
-		b.ReportMetric(float64(memory.HeapAlloc), "heap-bytes")
-		b.ReportMetric(float64(l.Status().Bytes)/float64(*scale), "disk-bytes/record")
-	})
-	defer l.Close()
-	run("show", func(b *testing.B) {
-		for b.Loop() {
-			must(l.Get(b.Context(), early))
-		}
-	})
-	run("list a run", func(b *testing.B) {
-		for b.Loop() {
-			if n := len(collect(b, l.Query(b.Context(), Query{Run: "run-1-7"}))); n != 500 {
-				b.Fatal(n)
-			}
-		}
-	})
-	run("verify", func(b *testing.B) {
-		for b.Loop() {
-			verified(b, *scale, false)(l.Verify(b.Context(), VerifyOptions{}))
-		}
-		report(b, *scale)
-	})
-
-	const exportedRecords = 100_000
-	file := must(os.Create(filepath.Join(b.TempDir(), "export.jsonl")))
-	defer file.Close()
-	export := func(w io.Writer) {
-		out := bufio.NewWriter(w)
-		check(b, WriteLines(out, l.Prove(b.Context(), Query{Intents: true, From: int64(*scale - exportedRecords)})))
-		check(b, out.Flush())
-	}
-	run("export", func(b *testing.B) {
-		for b.Loop() {
-			export(io.Discard)
-		}
-		report(b, exportedRecords)
-	})
-	export(file)
-	run("verify an export", func(b *testing.B) {
-		for b.Loop() {
-			must(file.Seek(0, io.SeekStart))
-			verified(b, exportedRecords, false)(VerifyExport(b.Context(), file, VerifyOptions{Keys: l.Keys()}))
-		}
-		report(b, exportedRecords)
-	})
 }

@@ -129,17 +129,8 @@ func (p Proven) appendToken(dst []byte, f form) []byte {
 // Token returns the checkpoint as one string.
 func (c *Checkpoint) Token() string { return token(formCheckpoint, []byte(c.Note)) }
 
-// CompactTokens returns a token for each record of a batch from Next. Only the
+// AppendCompactToken appends the token for batch[i], in a batch from Next. Only the
 // first and the last carry a proof. The others verify only if all are there.
-func CompactTokens(batch []Proven) []string {
-	tokens := make([]string, len(batch))
-	for i := range batch {
-		tokens[i] = string(AppendCompactToken(nil, batch, i))
-	}
-	return tokens
-}
-
-// AppendCompactToken appends the one of CompactTokens that is for batch[i].
 func AppendCompactToken(dst []byte, batch []Proven, i int) []byte {
 	if i == 0 || i == len(batch)-1 {
 		return batch[i].appendToken(dst, formAnchor)

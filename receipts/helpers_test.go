@@ -152,3 +152,11 @@ func crash(t testing.TB, l *Log) string {
 	check(t, os.CopyFS(dir, os.DirFS(l.folder.Dir)))
 	return dir
 }
+
+func compactTokens(batch []Proven) []string {
+	tokens := make([]string, len(batch))
+	for i := range batch {
+		tokens[i] = string(AppendCompactToken(nil, batch, i))
+	}
+	return tokens
+}

@@ -158,7 +158,7 @@ func TestASIEMsExportVerifiesInAnyOrderWithDuplicates(t *testing.T) {
 		if batch[len(batch)-1].Index < from {
 			batch = must(l.Next(t.Context(), from, 40))
 		}
-		tokens, from = append(tokens, CompactTokens(batch)...), batch[len(batch)-1].Index+1
+		tokens, from = append(tokens, compactTokens(batch)...), batch[len(batch)-1].Index+1
 	}
 	random.Shuffle(len(tokens), func(i, j int) { tokens[i], tokens[j] = tokens[j], tokens[i] })
 	o := VerifyOptions{Keys: append(l.Keys(), other.Keys()...), Checkpoint: must(l.Checkpoint()).Note}
@@ -196,16 +196,16 @@ func TestARecordWithoutAProofNeedsItsWholeBatch(t *testing.T) {
 	verify := func(tokens []string) (Report, error) {
 		return verifyText(t, o, `{"signed_records":["`, strings.Join(tokens, `","`), `"]}`)
 	}
-	verified(t, 6, false)(verify(CompactTokens(batch)))
+	verified(t, 6, false)(verify(compactTokens(batch)))
 	for i := range batch {
-		refused(t, "no proof of its own")(verify(slices.Delete(CompactTokens(batch), i, i+1)))
+		refused(t, "no proof of its own")(verify(slices.Delete(compactTokens(batch), i, i+1)))
 		forged := slices.Clone(batch)
 		forged[i].JSON = bytes.Replace(forged[i].JSON, []byte("POST"), []byte("HEAD"), 1)
-		refused(t, "record")(verify(CompactTokens(forged)))
+		refused(t, "record")(verify(compactTokens(forged)))
 	}
 	for _, index := range []string{"0", "2", "9", "20", "-1"} {
 		forged := token(formBare, []byte(`{"v":1,"index":`+index+`}`), []byte(l.Status().Origin))
-		refused(t, "record")(verify(append(CompactTokens(batch), forged)))
+		refused(t, "record")(verify(append(compactTokens(batch), forged)))
 	}
 }
 
@@ -279,7 +279,7 @@ func FuzzVerifyExport(f *testing.F) {
 	verified(f, 2, false)(verifyText(f, VerifyOptions{Keys: []string{key}}, lines))
 	f.Add(lines)
 	f.Add(event(batch[1].Token()))
-	f.Add(`{"signed_records":["` + CompactTokens(batch)[0] + `","` + token(formBare, batch[1].JSON, []byte("o")) + `"]}`)
+	f.Add(`{"signed_records":["` + compactTokens(batch)[0] + `","` + token(formBare, batch[1].JSON, []byte("o")) + `"]}`)
 	f.Add(`{"_raw":` + string(quickjson.AppendQuote(nil, event(batch[0].Checkpoint.Token()))) + `}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		v := newExportAudit(must(newAudit(VerifyOptions{Keys: []string{key}})))
