@@ -21,6 +21,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/attest"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 func init() { register(newAttest) }
@@ -148,7 +149,7 @@ func (f *attestFlags) hashArtifact(d *attest.Deployment) error {
 	defer file.Close()
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)
-	d.Artifact, d.ArtifactDigest = filepath.Base(f.artifact), fmt.Sprintf("sha256:%x", hash.Sum(nil))
+	d.Artifact, d.ArtifactDigest = filepath.Base(f.artifact), receipts.DigestText(hash.Sum(nil))
 	return err
 }
 

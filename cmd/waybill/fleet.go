@@ -46,7 +46,7 @@ func newFleetList(a *app) *cobra.Command {
 				if n.Checkpoint != nil {
 					records = fmt.Sprint(n.Checkpoint.Size)
 				}
-				digest := fmt.Sprintf("%.12s", strings.TrimPrefix(n.PolicyDigest, "sha256:"))
+				digest := fmt.Sprintf("%.12s", receipts.DigestHex(n.PolicyDigest))
 				return []string{n.Name, string(n.Presence), stamp(n.Seen), n.PolicyVersion, digest, records, nodeTrouble(n)}
 			})
 			t.empty = "No node has served from this store yet."

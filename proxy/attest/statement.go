@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/waybill-proxy/waybill/pinning"
-	"github.com/waybill-proxy/waybill/proxy/mcp"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 const (
@@ -54,7 +54,7 @@ type subject struct {
 
 func (d *Deployment) check() error {
 	switch {
-	case !mcp.IsDigest(d.ArtifactDigest):
+	case !receipts.IsDigest(d.ArtifactDigest):
 		return errors.New("the artifact's digest must be sha256: and 64 hexadecimal digits in lower case")
 	case d.Origin == "" || d.ServiceIdentity == "":
 		return errors.New("it must name an origin and a service identity")
@@ -70,7 +70,7 @@ func (d *Deployment) encode() ([]byte, error) {
 	if err := d.check(); err != nil {
 		return nil, err
 	}
-	artifact := subject{d.Artifact, map[string]string{"sha256": strings.TrimPrefix(d.ArtifactDigest, "sha256:")}}
+	artifact := subject{d.Artifact, map[string]string{"sha256": receipts.DigestHex(d.ArtifactDigest)}}
 	return json.Marshal(statement{statementType, []subject{artifact}, PredicateType, *d}, json.Deterministic(true))
 }
 

@@ -2,14 +2,10 @@ package mcp
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
-
-	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // maxPlainZeros is how many trailing zeros a whole number may have and still
@@ -109,14 +105,3 @@ func Equal(a, b jsontext.Value) bool {
 	y, errB := Canonical(b)
 	return errA == nil && errB == nil && bytes.Equal(x, y)
 }
-
-// Digest returns sha256:HEX of data.
-func Digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return receipts.DigestText(sum[:])
-}
-
-var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
-
-// IsDigest reports whether text is spelt as Digest spells it.
-func IsDigest(text string) bool { return digestForm.MatchString(text) }

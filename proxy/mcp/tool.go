@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // These bound a definition, and so the work on it.
@@ -86,7 +87,7 @@ func (t *Tool) digest(members Object) error {
 		return err
 	}
 	t.Contract = normalSchema(canonical, true)
-	t.SchemaDigest, t.ShapeDigest = Digest(t.Contract), Digest(normalSchema(canonical, false))
+	t.SchemaDigest, t.ShapeDigest = receipts.Digest(t.Contract), receipts.Digest(normalSchema(canonical, false))
 	return nil
 }
 

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/waybill-proxy/waybill/pinning"
 	"github.com/waybill-proxy/waybill/proxy/problem"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // Paths say where a node keeps its state and finds its policy. Both are absolute.
@@ -65,7 +65,7 @@ func (p Paths) KeptPolicies() string { return p.In(policiesFolder) }
 
 // KeptPolicy is the copy of a policy that came into force, by its digest.
 func (p Paths) KeptPolicy(digest string) string {
-	return filepath.Join(p.KeptPolicies(), filepath.Base(strings.TrimPrefix(digest, "sha256:")+".yaml"))
+	return filepath.Join(p.KeptPolicies(), filepath.Base(receipts.DigestHex(digest)+".yaml"))
 }
 
 // ServerLog is where a server that `run` started writes its own log.

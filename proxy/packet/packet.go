@@ -177,7 +177,7 @@ func Check(text jsontext.Value) error {
 		return errors.New("the packet's summary is not what its signed records say: one or the other was changed")
 	}
 	for digest, request := range p.Requests {
-		if mcp.Digest([]byte(request)) != digest {
+		if receipts.Digest([]byte(request)) != digest {
 			return fmt.Errorf("the canonical request under %q does not have that digest", digest)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/waybill-proxy/waybill/receipts"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -18,7 +19,7 @@ func (p *Policy) RulesDigest() string {
 		p.value("listen"), in("listen_tls", "address"), in("gateway", "listen"), in("gateway", "dns"),
 		in("metrics", "listen"), in("console", "listen"), in("leases", "listen"),
 	})
-	return fmt.Sprintf("sha256:%x", sum.Sum(nil))
+	return receipts.DigestText(sum.Sum(nil))
 }
 
 // writeTree writes n in one spelling, less the members whose values are omitted.

@@ -7,9 +7,7 @@ package policy
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -17,6 +15,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/waybill-proxy/waybill/receipts"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -104,8 +103,7 @@ func Parse(text []byte, dir string) (*Policy, error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return nil, &Error{Message: err.Error()}
 	}
-	digest := sha256.Sum256(text)
-	p := &Policy{Dir: dir, Source: text, Digest: "sha256:" + hex.EncodeToString(digest[:])}
+	p := &Policy{Dir: dir, Source: text, Digest: receipts.Digest(text)}
 	l := newLoader(dir, text)
 	if err := l.decode(root, "the policy", reflect.ValueOf(p).Elem()); err != nil {
 		return nil, err

@@ -85,7 +85,7 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 	}
 	const roomForDefaults = 64
 	r.Arguments = appendValue(make([]byte, 0, len(input)+roomForDefaults), root)
-	r.InputDigest = mcp.Digest(r.Arguments)
+	r.InputDigest = receipts.Digest(r.Arguments)
 	if w.compiled, err = w.contract.Schema.borrow(); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 	}
 	if r.ArgumentsDigest = r.InputDigest; w.changed {
 		r.Arguments = appendValue(r.Arguments[:0], root)
-		r.ArgumentsDigest = mcp.Digest(r.Arguments)
+		r.ArgumentsDigest = receipts.Digest(r.Arguments)
 	}
 	w.contract.seal(r, root, w.steps)
 	return w.checkAllowed(root)
@@ -233,5 +233,5 @@ func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transfo
 	request = appendValue(append(request, `,"defaulted":`...), defaulted)
 	request = quickjson.AppendQuote(append(request, `,"rule":"`+Rule+`","schema_digest":`...), c.SchemaDigest)
 	r.Request = append(quickjson.AppendQuote(append(request, `,"tool":`...), c.Tool), '}')
-	r.Digest = mcp.Digest(r.Request)
+	r.Digest = receipts.Digest(r.Request)
 }

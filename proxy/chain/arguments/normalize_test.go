@@ -19,6 +19,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/proxy/policy"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 func contract(t testing.TB, schema, rules string) *arguments.Contract {
@@ -308,7 +309,7 @@ func FuzzNormalize(f *testing.F) {
 		if canonical, err := mcp.Canonical(r.Request); err != nil || string(canonical) != string(r.Request) {
 			t.Fatalf("%s is not canonical: %v", r.Request, err)
 		}
-		if given, err := mcp.Canonical(jsontext.Value(input)); err != nil || mcp.Digest(given) != r.InputDigest {
+		if given, err := mcp.Canonical(jsontext.Value(input)); err != nil || receipts.Digest(given) != r.InputDigest {
 			t.Fatalf("the input's digest is not that of %s: %v", given, err)
 		}
 		if again := outcome(c, string(r.Arguments), nil); again != string(r.Arguments) && again != "invalid_arguments" {

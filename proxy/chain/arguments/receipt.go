@@ -20,7 +20,7 @@ const (
 // brief returns v, or its digest as a string if it is long.
 func brief(v jsontext.Value) jsontext.Value {
 	if len(v) > maxRecordedValue {
-		return mcp.Quote(mcp.Digest(v))
+		return mcp.Quote(receipts.Digest(v))
 	}
 	return v
 }

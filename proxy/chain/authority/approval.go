@@ -22,7 +22,7 @@ func (c *call) key(committed int) string {
 	if committed > 0 {
 		operation = c.op.ID
 	}
-	return mcp.Digest(fmt.Appendf(nil, "%q %q %q %d %q %d",
+	return receipts.Digest(fmt.Appendf(nil, "%q %q %q %d %q %d",
 		c.x.Call.Canonical.Digest, c.x.Call.Grant.ManifestID, c.x.Policy.Version, c.x.Binding.Version, operation, committed))
 }
 
@@ -226,7 +226,7 @@ func (c *call) question(why *denial.Error, earlier []review.Review) review.Call 
 		InputDigest: canonical.InputDigest, CanonicalDigest: canonical.Digest, Canonical: canonical.Request,
 		Transformations: canonical.Steps, Boundary: canonical.Boundary,
 		Effect: receipts.ApprovedEffect{
-			Tool: x.Call.Name, Tenant: c.scope.Tenant, ResourceSetHash: mcp.Digest(resources.JSON()), MutationHash: mcp.Digest(mutation),
+			Tool: x.Call.Name, Tenant: c.scope.Tenant, ResourceSetHash: receipts.Digest(resources.JSON()), MutationHash: receipts.Digest(mutation),
 			MaximumRecords: c.count - c.op.Committed, PolicyVersion: x.Policy.Version,
 		},
 		EffectHash: c.effectHash, BindingVersion: x.Binding.Version, ManifestID: x.Call.Grant.ManifestID,

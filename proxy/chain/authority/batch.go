@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -80,7 +79,7 @@ func (b *batch) sendChunk(ctx context.Context, next chain.Next) (declined *http.
 	l := &leg{call: b.call, exchange: b.x.ForkCall(receipts.PurposeChunk), size: min(b.rules.Batch.ChunkSize, b.count-offset)}
 	x, id := l.exchange, fmt.Sprintf("%s/%d", b.op.ID, offset)
 	l.chunk = id
-	x.Request.Header.Set(idempotencyKey, strings.TrimPrefix(mcp.Digest(fmt.Appendf(nil, "%q %q %d", b.scope, id, l.size)), "sha256:"))
+	x.Request.Header.Set(idempotencyKey, receipts.DigestHex(receipts.Digest(fmt.Appendf(nil, "%q %q %d", b.scope, id, l.size))))
 	x.SetMeta(metaOperationID, mcp.Quote(id))
 	x.SetArguments(b.arguments.With(b.rules.Batch.Argument, mcp.Array(b.records[offset:offset+l.size])).JSON())
 	x.Record.ArgumentBinding = b.x.Record.ArgumentBinding

@@ -119,7 +119,7 @@ func (c *call) find(ctx context.Context) (review.Operation, bool, error) {
 // inputHandle finds an operation again when the client comes back with answers.
 func (c *call) inputHandle(requestState jsontext.Value) string {
 	state, _ := mcp.Text(requestState)
-	return "input:" + mcp.Digest([]byte(c.effectHash+state))
+	return "input:" + receipts.Digest([]byte(c.effectHash+state))
 }
 
 func (c *call) answers(op *review.Operation) bool {

@@ -39,7 +39,7 @@ func (l *leg) send(ctx context.Context, next chain.Next) (*http.Response, error)
 	if l.op.ID != "" {
 		digest := x.Call.Canonical.ArgumentsDigest
 		if l.chunk != "" {
-			digest = mcp.Digest(x.Call.Arguments)
+			digest = receipts.Digest(x.Call.Arguments)
 		}
 		token, err := l.signer.sign(&reference{
 			Scope: l.scope, Operation: l.op.ID, Authority: l.authority(), Chunk: l.chunk, Part: l.op.Committed,

@@ -164,7 +164,7 @@ func (c *call) measure() error {
 	effect := quickjson.AppendQuote(append(make([]byte, 0, 256), `{"arguments_digest":`...), canonical.ArgumentsDigest)
 	effect = quickjson.AppendQuote(append(effect, `,"tenant":`...), c.scope.Tenant)
 	effect = quickjson.AppendQuote(append(effect, `,"tool":`...), c.x.Call.Name)
-	c.effectHash = mcp.Digest(append(effect, '}'))
+	c.effectHash = receipts.Digest(append(effect, '}'))
 	c.count, c.records = 1, nil
 	batch := c.rules.Batch
 	if batch == nil {

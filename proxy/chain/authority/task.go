@@ -13,7 +13,7 @@ import (
 
 const reasonTaskCancelled receipts.Reason = "task_cancelled"
 
-func taskHandle(id string) string { return "task:" + mcp.Digest([]byte(id)) }
+func taskHandle(id string) string { return "task:" + receipts.Digest([]byte(id)) }
 
 // followTask learns an operation's outcome from its caller's polling, and lets
 // input reach a running task only while the operation's authority holds.

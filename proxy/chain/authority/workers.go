@@ -125,7 +125,7 @@ func (j *job) acquire(ctx context.Context, request lease.Job) (grant lease.Grant
 	if err := j.load(ctx, request.Reference); err != nil {
 		return grant, err
 	}
-	if arguments, err := mcp.Canonical(request.Arguments); err != nil || mcp.Digest(arguments) != j.ArgumentsDigest {
+	if arguments, err := mcp.Canonical(request.Arguments); err != nil || receipts.Digest(arguments) != j.ArgumentsDigest {
 		return grant, denial.OperationEffectChanged.Hintf("these are not the arguments that were authorised and sent")
 	}
 	if err := j.permitted(); err != nil {

@@ -76,7 +76,7 @@ func Evaluate(m review.ManifestState, p *policy.Policy) ([]Evaluation, error) {
 	try("default_target_changes_to_production", "argument_default", func(live *capability) { live.tool = withProperties(m.Manifest, changeDefault) })
 	effect := try("same_schema_new_side_effect", "implementation_attestation", func(live *capability) {
 		if b.MCP.Attestation != nil {
-			live.implementation, live.effects = mcp.Digest([]byte(live.implementation)), append(slices.Clip(live.effects), "deployment_slot_reserved")
+			live.implementation, live.effects = receipts.Digest([]byte(live.implementation)), append(slices.Clip(live.effects), "deployment_slot_reserved")
 		}
 	})
 	if b.MCP.Attestation == nil {

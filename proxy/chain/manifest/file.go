@@ -16,6 +16,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/proxy/visible"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // A written manifest is one in a YAML file.
@@ -206,7 +207,7 @@ func Doubts(m *review.Manifest, p *policy.Policy) []string {
 	for i, doubt := range doubts {
 		doubts[i] = "the policy in force " + doubt
 	}
-	if !mcp.IsDigest(m.Method.SchemaDigest) {
+	if !receipts.IsDigest(m.Method.SchemaDigest) {
 		doubts = append(doubts, "schema_digest is not sha256: and 64 hexadecimal digits")
 	}
 	return doubts
