@@ -12,7 +12,12 @@
 //	gate the response     redirect.go, credential.go, deliver.go
 //	record the receipt    record.go
 //
-// While it lasts, watch.go cuts it if it loses its right or falls silent.
+// exchange.go holds its state, and body.go its request's body. http1.go and
+// http2.go speak to the client for it, and quota.go counts it against the client's
+// limits. While it lasts, watch.go cuts it if it loses its right or falls silent.
+//
+// Two things here are not exchanges: names.go decides a client's DNS queries, and
+// probe.go looks at an origin for a person who is writing its binding.
 package proxy
 
 import (

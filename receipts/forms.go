@@ -137,3 +137,12 @@ func AppendCompactToken(dst []byte, batch []Proven, i int) []byte {
 	}
 	return appendToken(dst, formBare, batch[i].JSON, []byte(batch[i].Checkpoint.Origin))
 }
+
+// TokenRecord decodes the record in a token. It verifies nothing.
+func TokenRecord(token string) (*Record, error) {
+	form, parts, err := parseToken(token)
+	if err != nil || form == formCheckpoint {
+		return nil, errBadToken
+	}
+	return Entry{JSON: parts[0]}.Record()
+}

@@ -8,6 +8,15 @@
 // Append returns nil only once the record is durable. After an error the
 // record may still turn up after a crash, but no checkpoint has covered it.
 //
+// Where to read about each part:
+//
+//	what a record says    record*.go
+//	writing               append.go, writer.go, encode.go, flush.go, store.go, segment.go
+//	what is signed        tree.go, checkpoint.go, keys.go
+//	reading, proving      query.go, scan.go, prove.go, forms.go
+//	verifying             verify*.go, audit.go
+//	upkeep                open.go, retention.go, backup.go
+//
 // docs/receipt-format.md specifies what is signed and how to verify it.
 package receipts
 

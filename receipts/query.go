@@ -182,3 +182,10 @@ func sequence[T any](produce func(emit func(T) error) error) iter.Seq2[T, error]
 		}
 	}
 }
+
+// Matcher returns a test of whether q selects an entry, which may be of any
+// log. It ignores q's order, limit and bounds on the index.
+func (q Query) Matcher() func(Entry) (bool, error) {
+	f := newFilter(q)
+	return func(e Entry) (bool, error) { return f.matches(e.JSON) }
+}

@@ -41,6 +41,21 @@ type loader struct {
 	secrets []string
 }
 
+func newLoader(dir string, text []byte) *loader {
+	return &loader{dir: dir, budget: 100_000 + 8*len(text), files: map[string][]byte{}}
+}
+
+// Decode reads a YAML file other than the policy, such as a manifest, by the
+// same strict rules. what names it in errors.
+func Decode[T any](text []byte, what string) (*T, error) {
+	root, err := ParseYAML(text)
+	if err != nil {
+		return nil, err
+	}
+	value := new(T)
+	return value, newLoader("", text).decode(root, what, reflect.ValueOf(value).Elem())
+}
+
 const maxDepth = 64
 
 type field struct {

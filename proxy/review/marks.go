@@ -2,7 +2,6 @@ package review
 
 import (
 	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/waybill-proxy/waybill/proxy/review/store"
@@ -12,10 +11,7 @@ type mark struct {
 	Newest time.Time `json:"newest"`
 }
 
-var (
-	marks   = define[mark]("marks")
-	secrets = define[[]byte]("secrets")
-)
+var marks = define[mark]("marks")
 
 // Advance raises the high-water mark under key to at, and returns the mark.
 // It answers from memory unless at is newer than any that this node knows.
@@ -38,19 +34,4 @@ func (s *Service) Advance(ctx context.Context, key string, at time.Time) (newest
 		return nil
 	})
 	return newest, err
-}
-
-// Secret returns 32 random bytes that are the same on every node, for ever.
-func (s *Service) Secret(ctx context.Context, name string) (secret []byte, err error) {
-	err = s.update(ctx, []store.Key{secrets.key(name)}, func(t *tx) error {
-		if kept := secrets.get(t, name); kept != nil {
-			secret = *kept
-			return nil
-		}
-		secret = make([]byte, 32)
-		rand.Read(secret)
-		secrets.put(t, name, &secret)
-		return nil
-	})
-	return secret, err
 }
