@@ -176,6 +176,9 @@ func (f folder) unpack(archive io.Reader) error {
 			_, err := io.Copy(file, files)
 			return err
 		})
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			return fmt.Errorf("it is cut short, in %s", entry.Name)
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", entry.Name, err)
 		}

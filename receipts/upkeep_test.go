@@ -160,6 +160,10 @@ func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
 		return Restore(t.Context(), dir, bytes.NewReader(archive), Options{}, v, nil)
 	}
 	whole := archive.Bytes()
+	const withinFirstFile = 600 // past its header of 512 bytes
+	if _, err := restore(whole[:withinFirstFile], VerifyOptions{}); err == nil || !strings.Contains(err.Error(), "it is cut short, in ") {
+		t.Errorf("a backup that ends within a file gave %v", err)
+	}
 	for name, bad := range map[string][]byte{
 		"empty": nil, "not tar": []byte("nonsense"), "cut short": whole[:len(whole)/2],
 		"cut between segments": whole[:bytes.LastIndex(whole, []byte("segment-"))],
