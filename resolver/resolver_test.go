@@ -237,9 +237,7 @@ func TestStaticEntriesAndHostsFileNeedNoDNS(t *testing.T) {
 			c.Static = map[string][]netip.Addr{"Static.test.": {netip.MustParseAddr("192.0.2.9")}}
 		})
 		for _, addr := range []string{"192.0.2.1", "192.0.2.22"} {
-			if err := os.WriteFile(r.hosts, []byte("\uFEFF"+addr+"\tA.test static.test # b.test\r\nnonsense c.test\r\n::1 a.test"), 0o600); err != nil {
-				t.Fatal(err)
-			}
+			testkit.Check(t, os.WriteFile(r.hosts, []byte("\uFEFF"+addr+"\tA.test static.test # b.test\r\nnonsense c.test\r\n::1 a.test"), 0o600))
 			r.pass(r.want("a.test", 0, addr+" ::1"))
 		}
 		r.want("static.test", 0, "192.0.2.9")
@@ -258,10 +256,7 @@ func TestServersFromResolvConf(t *testing.T) {
 
 func TestDNSOverTLS(t *testing.T) {
 	pki := stage.NewPKI()
-	server, err := stage.StartDNSOverTLS(pki.Issue("dns.test"))
-	if err != nil {
-		t.Fatal(err)
-	}
+	server := testkit.Must(stage.StartDNSOverTLS(pki.Issue("dns.test")))(t)
 	defer server.Close()
 	server.Set("a.test", "192.0.2.1")
 	over := func(name string, roots *stage.PKI) *rig {

@@ -29,18 +29,14 @@ func TestBundlesAddToWhatWasTrustedAndDropARetiredCA(t *testing.T) {
 	env := settings(dir).Variables()
 	read := func(path string) string {
 		text, err := os.ReadFile(path)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		return string(text)
 	}
 	trusts := func(variable string, pki *stage.PKI) bool {
 		return strings.Contains(read(env[variable]), string(pki.RootPEM()))
 	}
 
-	if err := WriteTrust(dir, retired.RootPEM()); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, WriteTrust(dir, retired.RootPEM()))
 	if !trusts("CURL_CA_BUNDLE", public) || !trusts("CURL_CA_BUNDLE", retired) || !trusts("NODE_EXTRA_CA_CERTS", extra) || !trusts("NODE_EXTRA_CA_CERTS", retired) {
 		t.Error("a bundle lacks a root")
 	}
@@ -55,9 +51,7 @@ func TestBundlesAddToWhatWasTrustedAndDropARetiredCA(t *testing.T) {
 	for name, value := range env {
 		t.Setenv(name, value)
 	}
-	if err := WriteTrust(dir, current.RootPEM()); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, WriteTrust(dir, current.RootPEM()))
 	if trusts("SSL_CERT_FILE", retired) || trusts("NODE_EXTRA_CA_CERTS", retired) || !trusts("SSL_CERT_FILE", current) {
 		t.Error("evaluating the variables again kept the retired CA")
 	}

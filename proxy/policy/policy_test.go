@@ -26,10 +26,7 @@ func folder(t testing.TB) string {
 	dir, pki := t.TempDir(), stage.NewPKI()
 	certificate, key := testkit.CertFiles(t, pki.Issue("proxy.test"))
 	for name, from := range map[string]string{"cert.pem": certificate, "key.pem": key, "ca.pem": testkit.RootFile(t, pki)} {
-		content, err := os.ReadFile(from)
-		if err != nil {
-			t.Fatal(err)
-		}
+		content := testkit.Must(os.ReadFile(from))(t)
 		write(t, dir, name, string(content))
 	}
 	write(t, dir, "token", "s3cret-token-0123456789\n")
@@ -41,9 +38,7 @@ func folder(t testing.TB) string {
 
 func write(t testing.TB, dir, name, content string) string {
 	path := filepath.Join(dir, name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testkit.Check(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -285,9 +280,7 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 func TestStarterAndPresets(t *testing.T) {
 	for _, names := range [][]string{nil, {"claude-code"}, policy.Presets()} {
 		text, err := policy.Starter(names)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, err)
 		p := parse(t, string(text))
 		if w := p.Warnings(now); len(w) > 0 {
 			t.Errorf("%v: %v", names, w)

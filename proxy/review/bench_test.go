@@ -19,9 +19,7 @@ func BenchmarkLedger(b *testing.B) {
 				config.URL = testkit.StartPostgres(b).Database(b)
 			}
 			s, err := New(b.Context(), config)
-			if err != nil {
-				b.Fatal(err)
-			}
+			testkit.Check(b, err)
 			defer s.Close()
 			var serial atomic.Int64
 			b.SetParallelism(16)

@@ -42,17 +42,17 @@ var switchCases = suite{
 		token, _, err := r.OpenRun(r.ctx, agent, 0)
 		r.ok(err)
 		r.restart()
-		equal(t, "task", got(r.Run(r.ctx, token))(t).TaskID, "task-1")
+		testkit.Equal(t, "task", testkit.Must(r.Run(r.ctx, token))(t).TaskID, "task-1")
 		r.denied(errOf(r.Run(r.ctx, token+"x")), denial.CredentialsRequired)
-		equal(t, "the token is stored", r.stores(token), false)
+		testkit.Equal(t, "the token is stored", r.stores(token), false)
 
 		var cut atomic.Bool
 		r.OnChange(func() { cut.Store(errOf(r.Run(r.ctx, token)) != nil) })
 		r.ok(r.EndRun(r.ctx, token))
-		equal(t, "a listener saw the end before EndRun returned", cut.Load(), true)
+		testkit.Equal(t, "a listener saw the end before EndRun returned", cut.Load(), true)
 		r.ok(r.EndRun(r.ctx, token))
-		equal(t, "starts", len(r.log.of(receipts.KindRunStart)), 1)
-		equal(t, "ends", len(r.log.of(receipts.KindRunEnd)), 1)
+		testkit.Equal(t, "starts", len(r.log.of(receipts.KindRunStart)), 1)
+		testkit.Equal(t, "ends", len(r.log.of(receipts.KindRunEnd)), 1)
 	},
 	"a token expires, and its end is recorded": func(t *testing.T, r *rig) {
 		token, _, err := r.OpenRun(r.ctx, agent, time.Hour)
@@ -90,7 +90,7 @@ var switchCases = suite{
 		r.ok(r.Resume(r.ctx, alice))
 		r.ok(r.Halted())
 		r.ok(r.try("op", "e", ""))
-		equal(t, "who halted", r.log.of(receipts.KindHalt)[0].Reviewer, "alice")
+		testkit.Equal(t, "who halted", r.log.of(receipts.KindHalt)[0].Reviewer, "alice")
 	},
 	"halt and revoke wait out an open lease": func(t *testing.T, r *rig) {
 		a := Authority{ManifestID: r.manifest("release")}
@@ -110,7 +110,7 @@ var switchCases = suite{
 		r.log.full.Store(false)
 		r.ok(r.Sweep(r.ctx))
 		r.crash()
-		equal(t, "halt records", len(r.log.of(receipts.KindHalt)), 1)
+		testkit.Equal(t, "halt records", len(r.log.of(receipts.KindHalt)), 1)
 	},
 	"hops are a multiset that forgets after 30 seconds": func(t *testing.T, r *rig) {
 		take := func(key byte) int {
@@ -122,20 +122,20 @@ var switchCases = suite{
 			r.ok(r.PutHop(r.ctx, [32]byte{1}, Hop{Count: count, Credentials: [][32]byte{{7}}}))
 			r.advance(time.Second)
 		}
-		equal(t, "another key", take(2), 0)
-		equal(t, "first", take(1), 1)
-		equal(t, "second", take(1), 2)
+		testkit.Equal(t, "another key", take(2), 0)
+		testkit.Equal(t, "first", take(1), 1)
+		testkit.Equal(t, "second", take(1), 2)
 		r.advance(hopLifetime)
-		equal(t, "expired", take(1), 0)
+		testkit.Equal(t, "expired", take(1), 0)
 	},
 	"a mark only rises, and a secret never changes": func(t *testing.T, r *rig) {
 		at := time.Date(2030, 1, 2, 3, 4, 5, 6, time.UTC)
-		got(r.Advance(r.ctx, "deploy", at))(t)
-		secret := got(r.Secret(r.ctx, "k"))(t)
+		testkit.Must(r.Advance(r.ctx, "deploy", at))(t)
+		secret := testkit.Must(r.Secret(r.ctx, "k"))(t)
 		r.restart()
-		equal(t, "mark", got(r.Advance(r.ctx, "deploy", at.Add(-1)))(t).Equal(at), true)
-		equal(t, "raised mark", got(r.Advance(r.ctx, "deploy", at.Add(1)))(t).Equal(at.Add(1)), true)
-		equal(t, "secret", string(got(r.Secret(r.ctx, "k"))(t)), string(secret))
+		testkit.Equal(t, "mark", testkit.Must(r.Advance(r.ctx, "deploy", at.Add(-1)))(t).Equal(at), true)
+		testkit.Equal(t, "raised mark", testkit.Must(r.Advance(r.ctx, "deploy", at.Add(1)))(t).Equal(at.Add(1)), true)
+		testkit.Equal(t, "secret", string(testkit.Must(r.Secret(r.ctx, "k"))(t)), string(secret))
 	},
 	"a clock set back revives nothing, and time still passes": func(t *testing.T, r *rig) {
 		old := r.approval("old")
@@ -145,11 +145,11 @@ var switchCases = suite{
 		for range 2 {
 			r.denied(r.try("op", "old", old), denial.ApprovalExpired)
 			r.denied(errOf(r.Lease(r.ctx, Authority{ApprovalID: old})), denial.ApprovalExpired)
-			equal(t, "status", r.status(old), Expired)
+			testkit.Equal(t, "status", r.status(old), Expired)
 			r.crash()
 		}
 		fresh := r.approval("fresh")
-		got(r.Lease(r.ctx, Authority{ApprovalID: fresh}))(t).Release()
+		testkit.Must(r.Lease(r.ctx, Authority{ApprovalID: fresh}))(t).Release()
 		r.advance(DefaultApprovalLifetime)
 		r.denied(r.try("op2", "fresh", fresh), denial.ApprovalExpired)
 	},
@@ -160,7 +160,7 @@ var switchCases = suite{
 		r.disk.fault.Store(int32(lost))
 		r.denied(r.try("op", "e", ""), denial.StoreUnavailable)
 		r.ok(r.Halted())
-		equal(t, "manifests", len(r.Manifests(got(r.Run(r.ctx, token))(t), "deploy", "release")), 1)
+		testkit.Equal(t, "manifests", len(r.Manifests(testkit.Must(r.Run(r.ctx, token))(t), "deploy", "release")), 1)
 		r.mend()
 	},
 }
@@ -169,7 +169,7 @@ var switchCases = suite{
 func (r *rig) stores(text string) (found bool) {
 	r.ok(r.view(r.ctx, nil, func(t *tx) error {
 		for _, name := range tables {
-			for _, e := range got(t.reader.Scan(name, "", store.End, 1<<30))(r.t) {
+			for _, e := range testkit.Must(t.reader.Scan(name, "", store.End, 1<<30))(r.t) {
 				found = found || strings.Contains(e.Name+string(e.Value), text)
 			}
 		}
@@ -180,20 +180,20 @@ func (r *rig) stores(text string) (found bool) {
 
 var reviewCases = suite{
 	"the same contract joins one review, from any run, with no write": func(t *testing.T, r *rig) {
-		first := got(r.OpenContract(r.ctx, contract("release", "v1")))(t)
+		first := testkit.Must(r.OpenContract(r.ctx, contract("release", "v1")))(t)
 		again := contract("release", "v1")
 		again.Proposed.IssuedFor.RunID, again.Proposed.Server.Version = "run-2", "9.9"
-		equal(t, "id", got(r.OpenContract(r.ctx, again))(t).ID, first.ID)
+		testkit.Equal(t, "id", testkit.Must(r.OpenContract(r.ctx, again))(t).ID, first.ID)
 		r.disk.fault.Store(int32(lost))
-		equal(t, "id from memory", got(r.OpenContract(r.ctx, again))(t).ID, first.ID)
+		testkit.Equal(t, "id from memory", testkit.Must(r.OpenContract(r.ctx, again))(t).ID, first.ID)
 		r.mend()
 		changed := contract("release", "v2")
-		got(r.OpenContract(r.ctx, changed))(t)
-		equal(t, "the first, once the tool has changed", got(r.Review(r.ctx, first.ID))(t).Status, Closed)
+		testkit.Must(r.OpenContract(r.ctx, changed))(t)
+		testkit.Equal(t, "the first, once the tool has changed", testkit.Must(r.Review(r.ctx, first.ID))(t).Status, Closed)
 		changed = contract("release", "v3")
 		changed.Audience = 1
-		got(r.OpenContract(r.ctx, changed))(t)
-		equal(t, "pending", len(got(r.Reviews(r.ctx, Filter{}))(t)), 2)
+		testkit.Must(r.OpenContract(r.ctx, changed))(t)
+		testkit.Equal(t, "pending", len(testkit.Must(r.Reviews(r.ctx, Filter{}))(t)), 2)
 	},
 	"an approval issues a standing manifest for 30 days, to that principal alone": func(t *testing.T, r *rig) {
 		id := r.manifest("release")
@@ -201,14 +201,14 @@ var reviewCases = suite{
 		other := agent
 		other.RunID = "run-2"
 		m := r.Manifests(&other, "deploy", "release")[0]
-		equal(t, "class", m.Effects.Class, Write)
-		equal(t, "lifetime", m.ExpiresAt.Sub(m.Issued.At), DefaultManifestLifetime)
-		equal(t, "definition", string(m.Method.Definition), `{"name":"\u0000 x"}`)
+		testkit.Equal(t, "class", m.Effects.Class, Write)
+		testkit.Equal(t, "lifetime", m.ExpiresAt.Sub(m.Issued.At), DefaultManifestLifetime)
+		testkit.Equal(t, "definition", string(m.Method.Definition), `{"name":"\u0000 x"}`)
 		for _, other.Tenant = range []string{"red", ""} {
-			equal(t, "another tenant's manifests", len(r.Manifests(&other, "deploy", "release")), 0)
+			testkit.Equal(t, "another tenant's manifests", len(r.Manifests(&other, "deploy", "release")), 0)
 		}
 		record := r.log.of(receipts.KindReviewDecision)[0]
-		equal(t, "record", fmt.Sprint(record.Reviewer, record.ReviewReason, record.Review.Verdict, record.Review.ManifestID), "alicebecauseapproved"+id)
+		testkit.Equal(t, "record", fmt.Sprint(record.Reviewer, record.ReviewReason, record.Review.Verdict, record.Review.ManifestID), "alicebecauseapproved"+id)
 		r.advance(DefaultManifestLifetime)
 		r.denied(errOf(r.Lease(r.ctx, Authority{ManifestID: id})), denial.ApprovalExpired)
 	},
@@ -217,65 +217,65 @@ var reviewCases = suite{
 		renew := func(schema string, terms Terms) string {
 			c := contract("release", schema)
 			c.OldManifestID = old
-			opened := got(r.OpenContract(r.ctx, c))(t)
-			equal(t, "kind", opened.Kind, KindRenewal)
+			opened := testkit.Must(r.OpenContract(r.ctx, c))(t)
+			testkit.Equal(t, "kind", opened.Kind, KindRenewal)
 			return r.approve(opened.ID, terms).ManifestID
 		}
 		other := agent
 		other.RunID = "run-2"
 		narrow := renew("v2", Terms{ThisRun: true, Class: ReadOnly})
-		equal(t, "this run's", r.Manifests(&agent, "deploy", "release")[0].ID, narrow)
-		equal(t, "another run's", r.Manifests(&other, "deploy", "release")[0].ID, old)
+		testkit.Equal(t, "this run's", r.Manifests(&agent, "deploy", "release")[0].ID, narrow)
+		testkit.Equal(t, "another run's", r.Manifests(&other, "deploy", "release")[0].ID, old)
 		renew("v3", Terms{})
-		equal(t, "another run's count", len(r.Manifests(&other, "deploy", "release")), 1)
+		testkit.Equal(t, "another run's count", len(r.Manifests(&other, "deploy", "release")), 1)
 		r.denied(errOf(r.Lease(r.ctx, Authority{ManifestID: old})), denial.ApprovalRevoked)
 	},
 	"a rejected contract stays so until the rejection is revoked": func(t *testing.T, r *rig) {
-		id := got(r.OpenContract(r.ctx, contract("release", "v1")))(t).ID
-		got(r.Reject(r.ctx, alice, id, "draft"))(t)
-		equal(t, "safer tool", got(r.OpenContract(r.ctx, contract("release", "v1")))(t).Alternative, "draft")
+		id := testkit.Must(r.OpenContract(r.ctx, contract("release", "v1")))(t).ID
+		testkit.Must(r.Reject(r.ctx, alice, id, "draft"))(t)
+		testkit.Equal(t, "safer tool", testkit.Must(r.OpenContract(r.ctx, contract("release", "v1")))(t).Alternative, "draft")
 		r.refused(errOf(r.Approve(r.ctx, alice, Terms{}, id)), "approving a rejected review")
 		r.ok(r.Revoke(r.ctx, alice, id))
-		equal(t, "status", got(r.OpenContract(r.ctx, contract("release", "v1")))(t).Status, Pending)
+		testkit.Equal(t, "status", testkit.Must(r.OpenContract(r.ctx, contract("release", "v1")))(t).Status, Pending)
 	},
 	"several reviews are approved together or not at all": func(t *testing.T, r *rig) {
-		id := got(r.OpenContract(r.ctx, contract("release", "v1")))(t).ID
+		id := testkit.Must(r.OpenContract(r.ctx, contract("release", "v1")))(t).ID
 		if _, err := r.Approve(r.ctx, alice, Terms{}, id, "rev-none"); !errors.Is(err, ErrNotFound) {
 			t.Fatalf("got %v", err)
 		}
-		equal(t, "status", r.status(id), Pending)
-		equal(t, "manifests", len(r.AllManifests()), 0)
-		equal(t, "records", len(r.log.of(receipts.KindReviewDecision)), 0)
+		testkit.Equal(t, "status", r.status(id), Pending)
+		testkit.Equal(t, "manifests", len(r.AllManifests()), 0)
+		testkit.Equal(t, "records", len(r.log.of(receipts.KindReviewDecision)), 0)
 		r.refused(r.Revoke(r.ctx, alice, id), "revoking a pending review")
 	},
 	"a manifest is revoked by either id, and its id is never issued again": func(t *testing.T, r *rig) {
 		state, _ := r.Manifest(r.manifest("release"))
 		written := contract("inspect", "v1").Proposed
 		written.ID = "cap-mine"
-		got(r.Import(r.ctx, alice, written))(t)
+		testkit.Must(r.Import(r.ctx, alice, written))(t)
 		for _, id := range []string{state.ReviewID, "cap-mine", state.ID, "cap-mine"} {
 			r.ok(r.Revoke(r.ctx, alice, id))
 		}
-		equal(t, "manifests", len(r.Manifests(&agent, "deploy", "")), 0)
-		equal(t, "revocations", len(r.log.find(func(r *receipts.Record) bool { return r.Review.Verdict == receipts.VerdictRevoked })), 2)
+		testkit.Equal(t, "manifests", len(r.Manifests(&agent, "deploy", "")), 0)
+		testkit.Equal(t, "revocations", len(r.log.find(func(r *receipts.Record) bool { return r.Review.Verdict == receipts.VerdictRevoked })), 2)
 		r.refused(errOf(r.Import(r.ctx, alice, written)), "a second manifest with one id")
 	},
 	"pending reviews are bounded by principal, and a large one counts for more": func(t *testing.T, r *rig) {
 		r.SetPendingLimit(2)
-		first := got(r.OpenCall(r.ctx, call("a")))(t)
+		first := testkit.Must(r.OpenCall(r.ctx, call("a")))(t)
 		large := call("large")
 		large.Canonical = []byte(`"` + strings.Repeat("x", pendingUnit) + `"`)
 		r.denied(errOf(r.OpenCall(r.ctx, large)), denial.TooManyReviews)
-		got(r.OpenCall(r.ctx, call("b")))(t)
+		testkit.Must(r.OpenCall(r.ctx, call("b")))(t)
 		r.denied(errOf(r.OpenCall(r.ctx, call("c"))), denial.TooManyReviews)
-		equal(t, "joined", got(r.OpenCall(r.ctx, call("a")))(t).ID, first.ID)
+		testkit.Equal(t, "joined", testkit.Must(r.OpenCall(r.ctx, call("a")))(t).ID, first.ID)
 		large.Principal = "other"
-		got(r.OpenCall(r.ctx, large))(t)
-		got(r.Reject(r.ctx, alice, first.ID, ""))(t)
-		got(r.OpenCall(r.ctx, call("c")))(t)
+		testkit.Must(r.OpenCall(r.ctx, large))(t)
+		testkit.Must(r.Reject(r.ctx, alice, first.ID, ""))(t)
+		testkit.Must(r.OpenCall(r.ctx, call("c")))(t)
 	},
 	"a waiter learns the decision, and can use it at once": func(t *testing.T, r *rig) {
-		id := got(r.OpenCall(r.ctx, call("e")))(t).ID
+		id := testkit.Must(r.OpenCall(r.ctx, call("e")))(t).ID
 		done := blocks(t, func() error {
 			_, err := r.Wait(r.ctx, id)
 			lease, leaseErr := r.Lease(r.ctx, Authority{ApprovalID: id})
@@ -290,31 +290,31 @@ var reviewCases = suite{
 		for i := range 2 * similarKept {
 			c := call("e")
 			c.Key = fmt.Sprint(i)
-			got(r.Reject(r.ctx, alice, got(r.OpenCall(r.ctx, c))(t).ID, ""))(t)
+			testkit.Must(r.Reject(r.ctx, alice, testkit.Must(r.OpenCall(r.ctx, c))(t).ID, ""))(t)
 		}
-		found := got(r.CallReviews(r.ctx, scope, "release", "in-e", "another"))(t)
-		equal(t, "found", len(found), similarKept+2)
-		equal(t, "oldest", found[len(found)-1].ID, live)
+		found := testkit.Must(r.CallReviews(r.ctx, scope, "release", "in-e", "another"))(t)
+		testkit.Equal(t, "found", len(found), similarKept+2)
+		testkit.Equal(t, "oldest", found[len(found)-1].ID, live)
 	},
 	"arguments are for the reviewer alone, and expire": func(t *testing.T, r *rig) {
 		id := r.approval("e")
-		equal(t, "arguments", string(got(r.Review(r.ctx, id))(t).Call.Canonical), string(call("e").Canonical))
-		equal(t, "in the log", len(r.log.find(func(r *receipts.Record) bool { return strings.Contains(string(encode(r)), "MARKER") })), 0)
+		testkit.Equal(t, "arguments", string(testkit.Must(r.Review(r.ctx, id))(t).Call.Canonical), string(call("e").Canonical))
+		testkit.Equal(t, "in the log", len(r.log.find(func(r *receipts.Record) bool { return strings.Contains(string(encode(r)), "MARKER") })), 0)
 		r.advance(callLifetime + time.Second)
-		equal(t, "shown", len(got(r.Review(r.ctx, id))(t).Call.Canonical), 0)
+		testkit.Equal(t, "shown", len(testkit.Must(r.Review(r.ctx, id))(t).Call.Canonical), 0)
 		r.ok(r.Sweep(r.ctx))
-		equal(t, "stored", r.stores("MARKER"), false)
+		testkit.Equal(t, "stored", r.stores("MARKER"), false)
 	},
 	"in time only unknown operations and the ids that ran are left": func(t *testing.T, r *rig) {
 		_, _, err := r.OpenRun(r.ctx, agent, 0)
 		r.ok(err)
 		r.ok(r.Revoke(r.ctx, alice, r.manifest("release")))
-		got(r.OpenCall(r.ctx, call("unanswered")))(t)
+		testkit.Must(r.OpenCall(r.ctx, call("unanswered")))(t)
 		r.ok(r.PutHop(r.ctx, [32]byte{}, Hop{}))
 		r.ok(r.Share(r.ctx, []Copy{{ID: "copy", RunID: "run-1", Time: r.Now()}}))
 		for id, state := range map[string]State{"done": Completed, "lost": Unknown, "unsent": NotSent, "task": Task} {
 			r.ok(r.try(id, id, r.approval(id)))
-			got(r.GrantExecution(r.ctx, Part{scope, id, 0}, Authority{}, time.Millisecond))(t)
+			testkit.Must(r.GrantExecution(r.ctx, Part{scope, id, 0}, Authority{}, time.Millisecond))(t)
 			r.ok(r.end(id, Settlement{State: state, TaskID: map[State]string{Task: "handle"}[state]}))
 		}
 		r.advance(DefaultManifestLifetime + decisionKept + time.Hour)
@@ -323,7 +323,7 @@ var reviewCases = suite{
 		maps.DeleteFunc(left, func(name store.Table, _ int) bool {
 			return slices.Contains([]store.Table{"head", "changes", "members", "outbox"}, name)
 		})
-		equal(t, "rows", fmt.Sprint(left), "map[effects:1 operations:1 retired:2]")
+		testkit.Equal(t, "rows", fmt.Sprint(left), "map[effects:1 operations:1 retired:2]")
 		r.denied(r.try("done", "done", ""), denial.OperationDuplicate)
 		r.denied(r.try("done", "other", ""), denial.OperationEffectChanged)
 		r.denied(r.try("task", "task", ""), denial.OperationDuplicate)

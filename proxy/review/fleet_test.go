@@ -16,7 +16,7 @@ import (
 // join adds a node on the real clock.
 func join(t *testing.T, url, name string) *rig {
 	r := &rig{t: t, ctx: t.Context()}
-	r.Service = got(New(r.ctx, Config{URL: url, Log: &r.log, Node: name, Serving: true, Outage: leaseLifetime + time.Second}))(t)
+	r.Service = testkit.Must(New(r.ctx, Config{URL: url, Log: &r.log, Node: name, Serving: true, Outage: leaseLifetime + time.Second}))(t)
 	t.Cleanup(func() { r.ok(r.Close()) })
 	return r
 }
@@ -49,25 +49,25 @@ func TestFleet(t *testing.T) {
 		a.ok(a.Resume(a.ctx, alice))
 		testkit.Eventually(t, "b's call to become unknown", func() bool { return a.op("op").State == Unknown })
 		a.denied(a.try("op", "e", ""), denial.OperationUnknown)
-		equal(t, "presence", got(a.Nodes(a.ctx))(t)[1].Presence, Silent)
+		testkit.Equal(t, "presence", testkit.Must(a.Nodes(a.ctx))(t)[1].Presence, Silent)
 
 		b.denied(b.end("op", Settlement{State: Completed}), denial.StoreUnavailable)
 		link.Mend()
 		testkit.Eventually(t, "b to recover", func() bool { return b.Err() == nil && b.Halted() == nil })
 		b.denied(errOf(b.Lease(b.ctx, manifest)), denial.ApprovalRevoked)
-		equal(t, "the outcome that b kept", a.op("op").State, Completed)
+		testkit.Equal(t, "the outcome that b kept", a.op("op").State, Completed)
 	})
 
 	test("what one node decides holds on the other when the call returns", func(t *testing.T, url string) {
 		a, b := join(t, url, "a"), join(t, url, "b")
 		token, _, err := a.OpenRun(a.ctx, agent, 0)
 		a.ok(err)
-		got(b.Run(b.ctx, token))(t)
+		testkit.Must(b.Run(b.ctx, token))(t)
 		manifest := Authority{ManifestID: a.manifest("release")}
-		equal(t, "b's manifests", len(b.Manifests(&agent, "deploy", "release")), 1)
+		testkit.Equal(t, "b's manifests", len(b.Manifests(&agent, "deploy", "release")), 1)
 
 		approval := a.approval("e")
-		equal(t, "winners", winners(20, func(i int) error { return []*rig{a, b}[i%2].try(fmt.Sprint(i), "e", approval) }), 1)
+		testkit.Equal(t, "winners", winners(20, func(i int) error { return []*rig{a, b}[i%2].try(fmt.Sprint(i), "e", approval) }), 1)
 
 		lease := hold(t, b.Service, manifest)
 		revoked := blocks(t, func() error { return a.Revoke(a.ctx, alice, manifest.ManifestID) }, func() bool { return len(b.Manifests(&agent, "deploy", "")) == 0 })
@@ -76,7 +76,7 @@ func TestFleet(t *testing.T) {
 		b.denied(errOf(b.Lease(b.ctx, manifest)), denial.ApprovalRevoked)
 
 		a.ok(a.PutHop(a.ctx, [32]byte{}, Hop{Count: 1}))
-		equal(t, "takers of one hop", winners(10, func(i int) error {
+		testkit.Equal(t, "takers of one hop", winners(10, func(i int) error {
 			if _, found, _ := []*rig{a, b}[i%2].TakeHop(a.ctx, [32]byte{}); found {
 				return nil
 			}
@@ -91,7 +91,7 @@ func TestFleet(t *testing.T) {
 
 	test("a node that missed more changes than are kept reads everything again", func(t *testing.T, url string) {
 		a := join(t, url, "a")
-		idle := got(New(a.ctx, Config{URL: url, Log: &memoryLog{}}))(t)
+		idle := testkit.Must(New(a.ctx, Config{URL: url, Log: &memoryLog{}}))(t)
 		defer idle.Close()
 		idle.stop()
 		idle.chores.Wait()
@@ -103,7 +103,7 @@ func TestFleet(t *testing.T) {
 			return nil
 		}))
 		a.ok(idle.refresh(a.ctx))
-		equal(t, "manifests", len(idle.AllManifests()), 1)
+		testkit.Equal(t, "manifests", len(idle.AllManifests()), 1)
 	})
 
 	test("a node forgets what a database that went back in time has lost", func(t *testing.T, url string) {
@@ -123,7 +123,7 @@ func TestFleet(t *testing.T) {
 		}
 		testkit.Eventually(t, "the list", func() bool {
 			list := ""
-			for _, n := range got(nodes[0].Nodes(t.Context()))(t) {
+			for _, n := range testkit.Must(nodes[0].Nodes(t.Context()))(t) {
 				list += fmt.Sprintln(n.Name, n.PolicyDiffers, n.Cloned)
 			}
 			return list == "a true false\nb false false\nc false true\n"
@@ -132,12 +132,12 @@ func TestFleet(t *testing.T) {
 
 	test("a move loses nothing, and leaves nothing usable behind", func(t *testing.T, url string) {
 		config := Config{Path: filepath.Join(t.TempDir(), "review.db"), Log: &memoryLog{}, Node: "a"}
-		r := &rig{t: t, ctx: t.Context(), Service: got(New(t.Context(), config))(t)}
+		r := &rig{t: t, ctx: t.Context(), Service: testkit.Must(New(t.Context(), config))(t)}
 		token, _, err := r.OpenRun(r.ctx, agent, 0)
 		r.ok(err)
 		r.manifest("release")
-		approval, pending := r.approval("e"), got(r.OpenCall(r.ctx, call("pending")))(t).ID
-		equal(t, "claims", winners(2*sweepPage+1, func(i int) error {
+		approval, pending := r.approval("e"), testkit.Must(r.OpenCall(r.ctx, call("pending")))(t).ID
+		testkit.Equal(t, "claims", winners(2*sweepPage+1, func(i int) error {
 			if err := r.try(fmt.Sprint(i), "bulk", ""); err != nil {
 				return err
 			}
@@ -146,7 +146,7 @@ func TestFleet(t *testing.T) {
 		r.ok(r.try("in flight", "other", ""))
 		r.ok(r.Halt(r.ctx, alice))
 		r.ok(r.shut())
-		r.Service = got(New(r.ctx, config))(t)
+		r.Service = testkit.Must(New(r.ctx, config))(t)
 		r.ok(r.update(r.ctx, nil, func(*tx) error { return nil }))
 		before := r.rows()
 		r.ok(r.Close())
@@ -157,22 +157,22 @@ func TestFleet(t *testing.T) {
 		shared.URL = postgres.Database(t)
 		join(t, shared.URL, "busy")
 		r.refused(errOf(Move(r.ctx, shared)), "a move under a running node")
-		r.ok(got(New(r.ctx, config))(t).Close())
+		r.ok(testkit.Must(New(r.ctx, config))(t).Close())
 
 		shared.URL = url
-		moved := got(Move(r.ctx, shared))(t)
+		moved := testkit.Must(Move(r.ctx, shared))(t)
 		delete(before, store.Table(heads))
 		delete(before, store.Table(changes))
-		equal(t, "rows", fmt.Sprint(moved), fmt.Sprint(before))
-		equal(t, "a second move", len(got(Move(r.ctx, shared))(t)), 0)
+		testkit.Equal(t, "rows", fmt.Sprint(moved), fmt.Sprint(before))
+		testkit.Equal(t, "a second move", len(testkit.Must(Move(r.ctx, shared))(t)), 0)
 		r.refused(errOf(New(r.ctx, config)), "the embedded store after its move")
 
-		r.Service = got(New(r.ctx, shared))(t)
+		r.Service = testkit.Must(New(r.ctx, shared))(t)
 		defer r.Close()
 		r.denied(r.Halted(), denial.Halted)
 		r.ok(r.Resume(r.ctx, alice))
-		equal(t, "manifests", len(r.Manifests(got(r.Run(r.ctx, token))(t), "deploy", "release")), 1)
-		equal(t, "pending arguments", string(got(r.Review(r.ctx, pending))(t).Call.Canonical), string(call("").Canonical))
+		testkit.Equal(t, "manifests", len(r.Manifests(testkit.Must(r.Run(r.ctx, token))(t), "deploy", "release")), 1)
+		testkit.Equal(t, "pending arguments", string(testkit.Must(r.Review(r.ctx, pending))(t).Call.Canonical), string(call("").Canonical))
 		r.denied(r.try("200", "bulk", ""), denial.OperationDuplicate)
 		r.denied(r.try("in flight", "other", ""), denial.OperationUnknown)
 		r.ok(r.try("op", "e", approval))

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/waybill-proxy/waybill/fixtures/testkit"
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/receipts"
 )
@@ -28,29 +29,29 @@ func winners(n int, claim func(i int) error) int {
 
 var ledgerCases = suite{
 	"of many claims on one id, one wins, and the rest learn its outcome": func(t *testing.T, r *rig) {
-		equal(t, "winners", winners(50, func(int) error { return r.try("op", "e", "") }), 1)
+		testkit.Equal(t, "winners", winners(50, func(int) error { return r.try("op", "e", "") }), 1)
 		r.denied(r.try("op", "e", ""), denial.OperationInFlight)
 		r.ok(r.end("op", Settlement{State: Completed, Result: []byte(`{"id":9007199254740993}`)}))
 		r.crash()
 		first, err := r.Claim(r.ctx, claimOf("op", "e", ""))
 		r.denied(err, denial.OperationDuplicate)
-		equal(t, "first outcome", string(first.Result), `{"id":9007199254740993}`)
+		testkit.Equal(t, "first outcome", string(first.Result), `{"id":9007199254740993}`)
 		r.denied(r.try("op", "changed", ""), denial.OperationEffectChanged)
 
 		elsewhere := claimOf("op", "e", "")
 		elsewhere.Operation.Tenant = "red"
-		got(r.Claim(r.ctx, elsewhere))(t)
+		testkit.Must(r.Claim(r.ctx, elsewhere))(t)
 	},
 	"an id is found in each scope that has it": func(t *testing.T, r *rig) {
 		for i := range 40 {
 			for _, id := range []string{fmt.Sprint("op-", i%4), "\U0010FFFF"} {
 				claim := claimOf(id, id, "")
 				claim.Operation.Tenant = fmt.Sprint("tenant-", i)
-				got(r.Claim(r.ctx, claim))(t)
+				testkit.Must(r.Claim(r.ctx, claim))(t)
 			}
 		}
 		for id, want := range map[string]int{"op-1": 10, "\U0010FFFF": 40, "op": 0, "": 0} {
-			equal(t, "operations with the id "+id, len(got(r.OperationsWithID(r.ctx, id))(t)), want)
+			testkit.Equal(t, "operations with the id "+id, len(testkit.Must(r.OperationsWithID(r.ctx, id))(t)), want)
 		}
 	},
 	"claims that wait together share a commit": func(t *testing.T, r *rig) {
@@ -64,7 +65,7 @@ var ledgerCases = suite{
 			}
 			close(release)
 		}()
-		equal(t, "winners", winners(100, func(i int) error { return r.try(fmt.Sprint(i), "e", "") }), 100)
+		testkit.Equal(t, "winners", winners(100, func(i int) error { return r.try(fmt.Sprint(i), "e", "") }), 100)
 		if commits := r.disk.commits.Load() - before; commits > 50 {
 			t.Errorf("100 claims took %d commits", commits)
 		}
@@ -72,9 +73,9 @@ var ledgerCases = suite{
 	"an approval is spent by one operation, on its own effect": func(t *testing.T, r *rig) {
 		approval := r.approval("e")
 		r.denied(r.try("other", "another effect", approval), denial.ApprovalRequired)
-		equal(t, "winners", winners(20, func(i int) error { return r.try(fmt.Sprint(i), "e", approval) }), 1)
+		testkit.Equal(t, "winners", winners(20, func(i int) error { return r.try(fmt.Sprint(i), "e", approval) }), 1)
 		r.denied(r.try("late", "e", approval), denial.ApprovalSpent)
-		equal(t, "status", r.status(approval), Spent)
+		testkit.Equal(t, "status", r.status(approval), Spent)
 	},
 	"an approval comes back only if nothing was sent under it": func(t *testing.T, r *rig) {
 		approval := r.approval("e")
@@ -92,9 +93,9 @@ var ledgerCases = suite{
 			grants.put(t, approval, &grant{Until: t.now.Add(time.Hour), Revoked: &alice})
 			return nil
 		}))
-		got(r.Lease(r.ctx, Authority{ApprovalID: approval}))(t).Release()
+		testkit.Must(r.Lease(r.ctx, Authority{ApprovalID: approval}))(t).Release()
 		r.denied(r.try("op", "e", approval), denial.ApprovalRevoked)
-		equal(t, "attempt", r.op("op").Attempts[0].Reason, denial.ApprovalRevoked.Reason)
+		testkit.Equal(t, "attempt", r.op("op").Attempts[0].Reason, denial.ApprovalRevoked.Reason)
 	},
 	"a voided approval is over": func(t *testing.T, r *rig) {
 		approval := r.approval("e")
@@ -111,7 +112,7 @@ var ledgerCases = suite{
 		r.denied(try("b"), denial.OperationInFlight)
 		r.ok(r.end("a", Settlement{State: Unknown}))
 		r.denied(try("b"), denial.OperationUnknown)
-		got(r.Resolve(r.ctx, alice, scope, "a", true))(t)
+		testkit.Must(r.Resolve(r.ctx, alice, scope, "a", true))(t)
 		r.ok(try("b"))
 	},
 	"a crash leaves unknown, until a person says that it did not run": func(t *testing.T, r *rig) {
@@ -119,11 +120,11 @@ var ledgerCases = suite{
 		r.refused(errOf(r.Resolve(r.ctx, alice, scope, "op", false)), "resolving a call in flight")
 		r.crash()
 		r.denied(r.try("op", "e", ""), denial.OperationUnknown)
-		equal(t, "reason", r.op("op").Attempts[0].Reason, reasonNodeDied)
-		got(r.Resolve(r.ctx, alice, scope, "op", false))(t)
+		testkit.Equal(t, "reason", r.op("op").Attempts[0].Reason, reasonNodeDied)
+		testkit.Must(r.Resolve(r.ctx, alice, scope, "op", false))(t)
 		r.ok(r.try("op", "e", ""))
 		records := r.log.of(receipts.KindOperationDecision)
-		equal(t, "records", fmt.Sprint(records[0].Review.Verdict, " ", records[1].Review.Verdict, " ", records[1].Reviewer), "unknown not_executed alice")
+		testkit.Equal(t, "records", fmt.Sprint(records[0].Review.Verdict, " ", records[1].Review.Verdict, " ", records[1].Reviewer), "unknown not_executed alice")
 	},
 	"only the request that holds a claim can settle it": func(t *testing.T, r *rig) {
 		r.ok(r.try("op", "e", ""))
@@ -162,8 +163,8 @@ var ledgerCases = suite{
 		r.denied(chunk(0, first), denial.OperationInFlight)
 		r.ok(chunk(20, first))
 		r.crash()
-		op := got(r.Resolve(r.ctx, alice, scope, "op", true))(t)
-		equal(t, "after the chunk in doubt", fmt.Sprint(op.State, op.Committed), "stopped40")
+		op := testkit.Must(r.Resolve(r.ctx, alice, scope, "op", true))(t)
+		testkit.Equal(t, "after the chunk in doubt", fmt.Sprint(op.State, op.Committed), "stopped40")
 		r.advance(DefaultApprovalLifetime)
 		r.denied(chunk(40, first), denial.ApprovalExpired)
 		r.advance(operationKept)
@@ -178,9 +179,9 @@ var ledgerCases = suite{
 		r.denied(r.try("op", "e", ""), denial.OperationInFlight)
 		op, _, err := r.OperationByTask(r.ctx, scope, "h")
 		r.ok(err)
-		equal(t, "id", op.ID, "op")
+		testkit.Equal(t, "id", op.ID, "op")
 		_, found, _ := r.OperationByTask(r.ctx, Scope{Principal: "other", Server: "deploy"}, "h")
-		equal(t, "found by another principal", found, false)
+		testkit.Equal(t, "found by another principal", found, false)
 	},
 	"one worker gets the lease, and revoke waits for it": func(t *testing.T, r *rig) {
 		a, part := Authority{ApprovalID: r.approval("e")}, Part{scope, "op", 0}
@@ -188,13 +189,13 @@ var ledgerCases = suite{
 		r.denied(grant(0), denial.InvalidReference)
 		r.ok(r.try("op", "e", a.ApprovalID))
 		r.ok(r.end("op", Settlement{State: Unknown}))
-		equal(t, "winners", winners(10, grant), 1)
+		testkit.Equal(t, "winners", winners(10, grant), 1)
 		r.ok(r.ReportExecution(r.ctx, part, false))
-		equal(t, "the lease ends with the approval", got(r.GrantExecution(r.ctx, part, a, time.Hour))(t).Equal(got(r.Review(r.ctx, a.ApprovalID))(t).ValidUntil), true)
+		testkit.Equal(t, "the lease ends with the approval", testkit.Must(r.GrantExecution(r.ctx, part, a, time.Hour))(t).Equal(testkit.Must(r.Review(r.ctx, a.ApprovalID))(t).ValidUntil), true)
 		revoked := blocks(t, func() error { return r.Revoke(r.ctx, alice, a.ApprovalID) }, func() bool { return r.status(a.ApprovalID) == Revoked })
 		r.ok(r.ReportExecution(r.ctx, part, true))
 		revoked()
-		equal(t, "state", r.op("op").State, Completed)
+		testkit.Equal(t, "state", r.op("op").State, Completed)
 		r.ok(r.ReportExecution(r.ctx, part, false))
 		r.denied(grant(0), denial.OperationDuplicate)
 		part.Index++
@@ -203,7 +204,7 @@ var ledgerCases = suite{
 	"a full ledger retires finished operations early, and keeps the rest": func(t *testing.T, r *rig) {
 		anonymous := claimOf("anonymous", "e", "")
 		anonymous.Operation.Anonymous = true
-		got(r.Claim(r.ctx, anonymous))(t)
+		testkit.Must(r.Claim(r.ctx, anonymous))(t)
 		r.ok(r.end("anonymous", Settlement{State: Completed}))
 		for id, state := range map[string]State{"done": Completed, "open": Open} {
 			r.ok(r.try(id, id, ""))
@@ -211,8 +212,8 @@ var ledgerCases = suite{
 		}
 		r.ok(r.update(r.ctx, nil, func(t *tx) error { t.Settled, t.dirty = t.Settled+ledgerBytes+1, true; return nil }))
 		r.ok(r.Sweep(r.ctx))
-		equal(t, "result kept", r.stores("MARKER-done"), false)
-		equal(t, "remnants", r.rows()["retired"], 1)
+		testkit.Equal(t, "result kept", r.stores("MARKER-done"), false)
+		testkit.Equal(t, "remnants", r.rows()["retired"], 1)
 		r.denied(r.try("done", "done", ""), denial.OperationDuplicate)
 		r.ok(r.try("open", "open", ""))
 	},

@@ -133,12 +133,12 @@ func (r *rig) advance(d time.Duration) { r.shift.Add(int64(d)) }
 func (r *rig) start() {
 	var real store.Store
 	if r.url == "" {
-		real = got(store.OpenBolt(r.path, time.Now))(r.t)
+		real = testkit.Must(store.OpenBolt(r.path, time.Now))(r.t)
 	} else {
-		real = got(store.OpenPostgres(r.ctx, r.url, nil))(r.t)
+		real = testkit.Must(store.OpenPostgres(r.ctx, r.url, nil))(r.t)
 	}
 	r.disk = &rigged{Store: real, rig: r}
-	r.Service = got(New(r.ctx, Config{
+	r.Service = testkit.Must(New(r.ctx, Config{
 		Store: r.disk, Log: &r.log, Node: "n1", Serving: true, Outage: time.Hour,
 		Now: func() time.Time { return time.Now().Add(r.offset()) },
 	}))(r.t)
@@ -165,19 +165,7 @@ func (r *rig) mend() {
 
 func (r *rig) ok(err error) {
 	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-func got[T any](v T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return v
-	}
+	testkit.Check(r.t, err)
 }
 
 func errOf[T any](_ T, err error) error { return err }
@@ -196,13 +184,6 @@ func (r *rig) refused(err error, what string) {
 	}
 }
 
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func contract(tool, schema string) Contract {
 	return Contract{Proposed: Manifest{
 		IssuedFor: IssuedFor{agent.Principal, agent.Tenant, agent.RunID, agent.TaskID},
@@ -217,22 +198,22 @@ func call(effect string) Call {
 
 func (r *rig) approve(id string, terms Terms) Review {
 	r.t.Helper()
-	return got(r.Approve(r.ctx, alice, terms, id))(r.t)[0]
+	return testkit.Must(r.Approve(r.ctx, alice, terms, id))(r.t)[0]
 }
 
 func (r *rig) manifest(tool string) string {
 	r.t.Helper()
-	return r.approve(got(r.OpenContract(r.ctx, contract(tool, "v1")))(r.t).ID, Terms{}).ManifestID
+	return r.approve(testkit.Must(r.OpenContract(r.ctx, contract(tool, "v1")))(r.t).ID, Terms{}).ManifestID
 }
 
 func (r *rig) approval(effect string) string {
 	r.t.Helper()
-	return r.approve(got(r.OpenCall(r.ctx, call(effect)))(r.t).ID, Terms{}).ID
+	return r.approve(testkit.Must(r.OpenCall(r.ctx, call(effect)))(r.t).ID, Terms{}).ID
 }
 
 func (r *rig) status(id string) Status {
 	r.t.Helper()
-	return got(r.Review(r.ctx, id))(r.t).Status
+	return testkit.Must(r.Review(r.ctx, id))(r.t).Status
 }
 
 func claimOf(id, effect, approval string) Claim {
@@ -260,7 +241,7 @@ func (r *rig) rows() map[store.Table]int {
 	counts := map[store.Table]int{}
 	r.ok(r.view(r.ctx, nil, func(t *tx) error {
 		for _, name := range tables {
-			if entries := got(t.reader.Scan(name, "", store.End, 1<<30))(r.t); len(entries) > 0 {
+			if entries := testkit.Must(t.reader.Scan(name, "", store.End, 1<<30))(r.t); len(entries) > 0 {
 				counts[name] = len(entries)
 			}
 		}
@@ -283,15 +264,13 @@ func blocks(t *testing.T, f func() error, reached func() bool) (wait func()) {
 	}
 	return func() {
 		t.Helper()
-		if err := <-done; err != nil {
-			t.Fatal(err)
-		}
+		testkit.Check(t, <-done)
 	}
 }
 
 // hold takes a lease that cannot lapse however slowly the test runs.
 func hold(t *testing.T, s *Service, a Authority) *Lease {
-	l := got(s.Lease(t.Context(), a))(t)
+	l := testkit.Must(s.Lease(t.Context(), a))(t)
 	s.leases.mu.Lock()
 	defer s.leases.mu.Unlock()
 	l.until = time.Now().Add(time.Hour)

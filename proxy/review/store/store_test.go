@@ -14,18 +14,11 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/review/store"
 )
 
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func key(name string) store.Key { return store.Key{Table: "t", Name: name} }
 
 func names(t *testing.T, r store.Reader, from, to string, limit int) (found []string) {
 	entries, err := r.Scan("t", from, to, limit)
-	ok(t, err)
+	testkit.Check(t, err)
 	for _, e := range entries {
 		found = append(found, e.Name)
 	}
@@ -36,12 +29,12 @@ func names(t *testing.T, r store.Reader, from, to string, limit int) (found []st
 func conform(t *testing.T, a, b store.Store) {
 	ctx := t.Context()
 	odd := []string{"a", "a\x00", "a\xfe", "b'; --", "é"}
-	ok(t, a.Update(ctx, []store.Key{key("a")}, func(w store.Writer) error {
+	testkit.Check(t, a.Update(ctx, []store.Key{key("a")}, func(w store.Writer) error {
 		for _, name := range append(odd, "gone") {
-			ok(t, w.Put(store.Entry{Key: key(name), Value: []byte(name)}))
+			testkit.Check(t, w.Put(store.Entry{Key: key(name), Value: []byte(name)}))
 		}
-		ok(t, w.Put(store.Entry{Key: key("gone")}))
-		ok(t, w.Put(store.Entry{Key: store.Key{Table: "other", Name: "a1"}, Value: []byte("x")}))
+		testkit.Check(t, w.Put(store.Entry{Key: key("gone")}))
+		testkit.Check(t, w.Put(store.Entry{Key: store.Key{Table: "other", Name: "a1"}, Value: []byte("x")}))
 		if got := names(t, w, "", store.End, 100); !slices.Equal(got, odd) {
 			t.Errorf("a writer scans %q, want its own writes %q", got, odd)
 		}
@@ -50,13 +43,13 @@ func conform(t *testing.T, a, b store.Store) {
 
 	refused := errors.New("refused")
 	if err := a.Update(ctx, nil, func(w store.Writer) error {
-		ok(t, w.Put(store.Entry{Key: key("a")}))
+		testkit.Check(t, w.Put(store.Entry{Key: key("a")}))
 		names(t, w, "", store.End, 1) // sends the write on
 		return refused
 	}); !errors.Is(err, refused) {
 		t.Fatalf("got %v, want the function's error", err)
 	}
-	ok(t, b.View(ctx, []store.Key{key("é"), key("gone")}, func(r store.Reader) error {
+	testkit.Check(t, b.View(ctx, []store.Key{key("é"), key("gone")}, func(r store.Reader) error {
 		for name, want := range map[string]string{"a": "a", "a\x00": "a\x00", "é": "é", "gone": ""} {
 			if got, err := r.Get(key(name)); err != nil || string(got) != want || want == "" && got != nil {
 				t.Errorf("Get(%q) = %q, %v", name, got, err)
@@ -86,7 +79,7 @@ func conform(t *testing.T, a, b store.Store) {
 		})
 	}
 	writers.Wait()
-	ok(t, a.View(ctx, nil, func(r store.Reader) error {
+	testkit.Check(t, a.View(ctx, nil, func(r store.Reader) error {
 		n, err := r.Get(key("n"))
 		if string(n) != "100" {
 			t.Errorf("100 increments came to %s, so writers overlapped", n)
@@ -98,13 +91,13 @@ func conform(t *testing.T, a, b store.Store) {
 func TestBolt(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "review.db")
 	s, err := store.OpenBolt(path, time.Now)
-	ok(t, err)
+	testkit.Check(t, err)
 	conform(t, s, s)
 
-	ok(t, s.Close())
+	testkit.Check(t, s.Close())
 	s = openBolt(t, path)
-	ok(t, s.Write(t.Context(), []store.Entry{{Key: store.Key{Table: "format", Name: "version"}, Value: []byte("3")}}))
-	ok(t, s.Close())
+	testkit.Check(t, s.Write(t.Context(), []store.Entry{{Key: store.Key{Table: "format", Name: "version"}, Value: []byte("3")}}))
+	testkit.Check(t, s.Close())
 	if _, err := store.OpenBolt(path, time.Now); err == nil || !strings.Contains(err.Error(), "newer Waybill") {
 		t.Errorf("a newer format gave %v", err)
 	}
@@ -120,7 +113,7 @@ func TestPostgres(t *testing.T) {
 		opening.Go(func() { stores[i], errs[i] = store.OpenPostgres(t.Context(), url, nil) })
 	}
 	opening.Wait()
-	ok(t, errors.Join(errs[:]...))
+	testkit.Check(t, errors.Join(errs[:]...))
 	defer stores[0].Close()
 	defer stores[1].Close()
 	conform(t, stores[0], stores[1])
