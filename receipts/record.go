@@ -23,6 +23,13 @@ const (
 	KindDenialsCounted Kind = "denials_counted"
 )
 
+// Kinds lists every kind of record.
+var Kinds = []Kind{
+	KindIntent, KindReceipt, KindDenialsCounted, KindDNSRefusal, KindRunStart, KindRunEnd, KindHalt, KindResume,
+	KindReviewOpened, KindReviewDecision, KindOperationDecision, KindExecutionLease, KindExecutionReport,
+	KindPolicyChange, KindCAChange, KindKeyRotation, KindRestore, KindRetention, KindLost, KindCutAcknowledged,
+}
+
 // Decision is the gate's verdict, from a short list.
 type Decision string
 

@@ -42,7 +42,12 @@ func selectFlags(cmd *cobra.Command, q *receipts.Query) {
 	})
 	flags.Func("since", "only from this `TIME` on: 90m or 7d ago, 2030-01-31, or 2030-01-31T09:00:00Z", moment(&q.Since))
 	flags.Func("until", "only before this `TIME`", moment(&q.Until))
-	flags.Func("kind", "only records of this `KIND`, such as receipt, intent or policy_change", nonEmpty((*string)(&q.Kind)))
+	flags.Func("kind", "only records of this `KIND`, such as receipt, intent or policy_change", func(text string) error {
+		if q.Kind = receipts.Kind(text); !slices.Contains(receipts.Kinds, q.Kind) {
+			return fmt.Errorf("it must be one of %v", receipts.Kinds)
+		}
+		return nil
+	})
 	flags.BoolVar(&q.Blocked, "blocked", false, "only what was blocked")
 }
 
