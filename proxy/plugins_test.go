@@ -60,7 +60,8 @@ func newRig(t *testing.T, config Config, handler http.Handler) *rig {
 	l := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() { _ = r.Serve(l, Door{}) }()
 	t.Cleanup(func() {
-		if err := errors.Join(r.Shutdown(t.Context()), config.Review.Close(), config.Log.Close()); err != nil {
+		r.Shutdown(t.Context())
+		if err := errors.Join(config.Review.Close(), config.Log.Close()); err != nil {
 			t.Error(err)
 		}
 	})

@@ -206,7 +206,7 @@ const (
 // Shutdown stops taking connections, and lets open requests and tunnels finish
 // until ctx ends. It then cuts the rest. On return every receipt has been
 // handed to the log.
-func (s *Server) Shutdown(ctx context.Context) error {
+func (s *Server) Shutdown(ctx context.Context) {
 	s.startDrain()
 	for ; s.Stats() != (Stats{}); time.Sleep(drainPoll) {
 		over := ctx.Err() != nil
@@ -222,5 +222,4 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.stopWatching()
 	s.recordCountedDenials()
 	s.pool.Retire(func(string) bool { return false })
-	return nil
 }

@@ -207,18 +207,18 @@ func (n *Node) Wait(ctx context.Context) error {
 
 // Shutdown drains the proxy for as long as the policy and ctx allow, calls
 // drained, stops the services, and closes the state folder.
-func (n *Node) Shutdown(ctx context.Context, drained func()) (err error) {
+func (n *Node) Shutdown(ctx context.Context, drained func()) error {
 	n.stop(nil)
 	n.ready.Store(false)
 	if n.Proxy != nil {
 		ctx, cancel := context.WithTimeout(ctx, n.Proxy.Policy().Limits.Drain)
 		defer cancel()
-		err = n.Proxy.Shutdown(ctx)
+		n.Proxy.Shutdown(ctx)
 	}
 	drained()
 	n.stopBackground()
 	n.workers.Wait()
-	return errors.Join(err, n.Close(), n.serverLock.Close())
+	return errors.Join(n.Close(), n.serverLock.Close())
 }
 
 // OnDemand reports whether the server stops with the last `run`.
