@@ -90,7 +90,7 @@ var EffectClasses = []EffectClass{ReadOnly, Write, ReversibleWrite, Irreversible
 
 // ManifestEffects says what a tool may and may not cause.
 type ManifestEffects struct {
-	Class          EffectClass `json:"class"`
+	Class          EffectClass `json:"class,omitzero"`
 	MayTrigger     []string    `json:"may_trigger,omitempty"`
 	MustNotTrigger []string    `json:"must_not_trigger,omitempty"`
 }

@@ -58,6 +58,7 @@ func TestMistakesInAFileAreNamed(t *testing.T) {
 
 func FuzzWhatIsShownImportsAsItself(f *testing.F) {
 	f.Add(file)
+	f.Add("capability_manifest: {server: {identity: one.test}, method: {name: a, schema_digest: b}}")
 	p := twoServers(f)
 	f.Fuzz(func(t *testing.T, text string) {
 		parsed, err := ParseFile([]byte(text), p, "")
