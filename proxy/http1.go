@@ -150,7 +150,7 @@ func (r *http1Reply) begin(resp *http.Response) {
 	if r.connect && resp.StatusCode != http.StatusProxyAuthRequired {
 		r.keepAlive = false // Node cannot exit until the proxy closes a tunnel that it refused
 	}
-	r.keepAlive = r.keepAlive && r.bodyRead.Load() && r.client.server.draining.Err() == nil
+	r.keepAlive = r.keepAlive && r.bodyRead.Load() && !r.interrupted.Load() && r.client.server.draining.Err() == nil
 	if resp.StatusCode != http.StatusSwitchingProtocols {
 		if !r.keepAlive {
 			resp.Header["Connection"] = []string{"close"}
