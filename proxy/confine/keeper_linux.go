@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -45,6 +46,7 @@ type keeper struct {
 	guard   *guard
 	network network
 	command int
+	ending  sync.Mutex
 }
 
 // serve carries out the launcher's orders for as long as the launcher lives.
@@ -156,6 +158,7 @@ func (k *keeper) abandon(cause error) {
 }
 
 func (k *keeper) end(status int, err error) {
+	k.ending.Lock() // For good: the kill below must not be reported in place of its cause.
 	e := event{Status: status, Terminal: k.tty.foreground() > 0}
 	if err != nil {
 		e.Failure = problem.From(err)
