@@ -45,7 +45,7 @@ func Explain(ctx context.Context, p *policy.Policy, q policy.Query) Explanation 
 	} else if b != nil {
 		e.Binding, e.Line, e.Route, e.Then = b.Name(), b.Line(), b.Route.Name, laterChecks(b)
 		if !b.Route.NamesOnly {
-			refusal = e.checkAddresses(ctx, p, b, q.Origin.Host)
+			refusal = e.checkAddresses(ctx, p, b, q.Origin)
 		}
 	}
 	if refusal != nil {
@@ -54,13 +54,13 @@ func Explain(ctx context.Context, p *policy.Policy, q policy.Query) Explanation 
 	return e
 }
 
-func (e *Explanation) checkAddresses(ctx context.Context, p *policy.Policy, b *policy.Binding, host policy.Host) *denial.Error {
+func (e *Explanation) checkAddresses(ctx context.Context, p *policy.Policy, b *policy.Binding, o policy.Origin) *denial.Error {
 	ctx, cancel := context.WithTimeout(ctx, lookupTime)
 	defer cancel()
 	var answer resolver.Answer
 	r, err := p.NewResolver(time.Now)
 	if err == nil {
-		answer, err = r.Resolve(ctx, string(host), 0)
+		answer, err = r.Resolve(ctx, string(o.Host), 0)
 	}
 	if err != nil {
 		e.Then = append(e.Then, fmt.Sprintf("its address must be allowed, and could not be looked up now: %v", err))
@@ -69,7 +69,7 @@ func (e *Explanation) checkAddresses(ctx context.Context, p *policy.Policy, b *p
 	if e.Addresses = answer.Addrs; anyAllowed(b.Ranges, answer.Addrs) {
 		return nil
 	}
-	return denial.AddressNotAllowed.Hintf("%v; to allow it, add it to allowed_ip_ranges in the binding %s", b.Ranges.Check(answer.Addrs[0]), b.Name())
+	return b.RefuseAddress(o, answer.Addrs[0], b.Ranges.Check(answer.Addrs[0]))
 }
 
 func laterChecks(b *policy.Binding) (then []string) {

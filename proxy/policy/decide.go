@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -122,14 +123,31 @@ func (p *Policy) unbound(q Query, known Scheme) (Match, *denial.Error) {
 	return Match{}, denial.NoBinding.Hintf("no binding covers %s%s; to allow it, add under bindings: - %s", o.Authority(), why, BindingLine(o))
 }
 
+// RefuseAddress is the denial of an address of o that the binding's ranges refused, and why they did.
+func (b *Binding) RefuseAddress(o Origin, address netip.Addr, why error) *denial.Error {
+	only := netip.PrefixFrom(address, address.BitLen()).String()
+	if !b.Learned {
+		return denial.AddressNotAllowed.Hintf("%s resolves to an address that binding %s does not allow: %v. If that is intended, add %s to its allowed_ip_ranges",
+			o.Host, b.Name(), why, only)
+	}
+	// The policy does not hold a learned binding, so there is none to edit.
+	if address.Is6() {
+		only = strconv.Quote(only)
+	}
+	return denial.AddressNotAllowed.Hintf("no binding covers %s, and learning reaches only public addresses: %v. If that is intended, add under bindings: - {%s, allowed_ip_ranges: [%s]}",
+		o.Authority(), why, bindingKeys(o), only)
+}
+
 // learnedHops is as many redirects as the most patient common client follows.
 const learnedHops = 30
 
 // BindingLine writes the shortest binding for an origin whose scheme may be unknown.
-func BindingLine(o Origin) string {
-	line := "{host: " + string(o.Host)
+func BindingLine(o Origin) string { return "{" + bindingKeys(o) + "}" }
+
+func bindingKeys(o Origin) string {
+	line := "host: " + string(o.Host)
 	if strings.ContainsAny(string(o.Host), ":*") {
-		line = "{host: " + strconv.Quote(string(o.Host))
+		line = "host: " + strconv.Quote(string(o.Host))
 	}
 	o.Scheme = cmp.Or(o.Scheme, HTTPS)
 	if o.Scheme != HTTPS {
@@ -138,7 +156,7 @@ func BindingLine(o Origin) string {
 	if o.Port != o.Scheme.DefaultPort() {
 		line += fmt.Sprintf(", port: %d", o.Port)
 	}
-	return line + "}"
+	return line
 }
 
 // suggestPrefix is the first segment of a target, for a hint.
