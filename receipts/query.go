@@ -36,10 +36,11 @@ type Query struct {
 	Host string `json:"host,omitzero"`
 	Kind Kind   `json:"kind,omitzero"`
 	// Since and Until select the records with Since <= time < Until.
-	Since   time.Time `json:"since,omitzero"`
-	Until   time.Time `json:"until,omitzero"`
-	Blocked bool      `json:"blocked,omitzero"`
-	Intents bool      `json:"intents,omitzero"`
+	Since time.Time `json:"since,omitzero"`
+	Until time.Time `json:"until,omitzero"`
+	// Blocked selects what was refused, and so not what its client abandoned.
+	Blocked bool `json:"blocked,omitzero"`
+	Intents bool `json:"intents,omitzero"`
 	// From and Before select those with From <= index < Before. Zero is no bound.
 	From   int64 `json:"from,omitzero"`
 	Before int64 `json:"before,omitzero"`
@@ -104,9 +105,19 @@ func (f *filter) matches(line []byte) (bool, error) {
 		(f.Host == "" || bytes.Equal(r.host(), f.host) || bytes.Equal(r.proposedHost, f.host)) &&
 		(f.Kind == "" || r.is(f.Kind)) &&
 		(f.Intents || f.Kind == KindIntent || !r.is(KindIntent)) &&
-		(!f.Blocked || r.blocked) &&
+		(!f.Blocked || r.blocked && !abandoned(line)) &&
 		(f.Since.IsZero() || !r.time.Before(f.Since)) &&
 		(f.Until.IsZero() || r.time.Before(f.Until)), nil
+}
+
+// abandoned reports whether a record's own reason, and not one nested in it, is ReasonClientLeft.
+func abandoned(line []byte) bool {
+	for name, value := range (Entry{JSON: line}).Members() {
+		if string(name) == "reason" {
+			return string(value) == `"`+string(ReasonClientLeft)+`"`
+		}
+	}
+	return false
 }
 
 // Query yields the entries that q selects, among all that were appended before

@@ -48,7 +48,7 @@ func selectFlags(cmd *cobra.Command, q *receipts.Query) {
 		}
 		return nil
 	})
-	flags.BoolVar(&q.Blocked, "blocked", false, "only what was blocked")
+	flags.BoolVar(&q.Blocked, "blocked", false, "only what Waybill refused")
 }
 
 // nonEmpty sets a flag that an unset shell variable must not switch off.

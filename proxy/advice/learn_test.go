@@ -50,6 +50,14 @@ func TestLearnerDraftsTheNarrowestBindings(t *testing.T) {
 	}
 }
 
+func TestARequestWhoseClientLeftIsLearnedAndNotCalledDenied(t *testing.T) {
+	l := advice.NewLearner(parse(t, "bindings: []"))
+	l.Observe(receipt("POST https://slow.test:443", "client_left", learning))
+	if got := advice.YAML(l.Drafts()); !strings.Contains(got, "host: slow.test") || len(l.Remarks()) > 0 {
+		t.Errorf("got %q and\n%s", l.Remarks(), got)
+	}
+}
+
 func TestReplayTellsWhatWouldChange(t *testing.T) {
 	const get = "GET https://a.test:443"
 	tunnel := func(r *receipts.Record) { r.Inspection = receipts.Tunnel }

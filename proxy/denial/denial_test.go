@@ -38,6 +38,7 @@ func TestTheManualListsEveryReason(t *testing.T) {
 		return found
 	}
 	defined := find(`= (?:Refusal\(\w+, |Failure\(|Cause\{\w+, )"(\w+)"`, "*.go")
+	defined = append(defined, string(ClientLeft.Reason)) // The log's package spells this one.
 	documented := find("(?m)^\\| `(\\w+)` \\|", "../../docs/denials.md")
 	for _, reason := range slices.Concat(defined, documented) {
 		if slices.Contains(defined, reason) != slices.Contains(documented, reason) {
