@@ -68,9 +68,10 @@ type cachedLeaf struct {
 // CAStatus describes a CA and how far a rotation has come.
 type CAStatus struct {
 	Signing  *x509.Certificate
-	Next     *x509.Certificate // staged: trusted, not yet signing
-	Previous *x509.Certificate // switched from: trusted until retired
-	Ends     time.Time         // when the first certificate in Signing's chain does
+	Next     *x509.Certificate   // staged: trusted, not yet signing
+	Previous *x509.Certificate   // switched from: trusted until retired
+	Trusted  []*x509.Certificate // what ca.pem holds
+	Ends     time.Time           // when the first certificate in Signing's chain does
 }
 
 // LoadCA opens the CA and brings ca.pem in dir up to date. A CA outside its
@@ -94,7 +95,10 @@ func LoadCA(dir string, o CAOptions) (*CA, error) {
 
 // Reload reads the CA's files again, after RotateCA or a change to supplied
 // files. After an error the CA goes on as it was.
-func (ca *CA) Reload() error {
+func (ca *CA) Reload() error { return ca.ReloadIf(func(CAStatus) error { return nil }) }
+
+// ReloadIf is Reload, with accept asked about what was read before any of it is used.
+func (ca *CA) ReloadIf(accept func(CAStatus) error) error {
 	ca.reload.Lock()
 	defer ca.reload.Unlock()
 	set, err := ca.read()
@@ -106,6 +110,9 @@ func (ca *CA) Reload() error {
 	}
 	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
+		return err
+	}
+	if err := accept(set.status()); err != nil {
 		return err
 	}
 	if _, err := set.publish(ca.dir); err != nil {

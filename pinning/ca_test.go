@@ -31,6 +31,8 @@ func newCA(t *testing.T, o pinning.CAOptions) (*pinning.CA, string) {
 	return ca, dir
 }
 
+func unrecorded(pinning.CAStatus) error { return nil }
+
 func leafFor(t *testing.T, ca *pinning.CA, host string) *stage.Cert {
 	t.Helper()
 	leaf, err := ca.Leaf(host)
@@ -66,7 +68,7 @@ c = ssl.create_default_context(cafile=sys.argv[1])
 c.verify_flags |= ssl.VERIFY_X509_STRICT
 c.wrap_socket(socket.create_connection(("127.0.0.1", int(sys.argv[2]))), server_hostname=sys.argv[3])`
 	ca, dir := newCA(t, pinning.CAOptions{})
-	_, err := pinning.RotateCA(dir, pinning.Stage, time.Now())
+	_, err := pinning.RotateCA(dir, pinning.Stage, time.Now(), unrecorded)
 	testkit.Check(t, err)
 	roots := filepath.Join(dir, pinning.CAFile)
 	for _, host := range []string{"a.test", "::1", strings.Repeat("long.", 20) + "test"} {
@@ -114,7 +116,7 @@ func TestEndOfTheCA(t *testing.T) {
 	_, err = pinning.LoadCA(dir, o)
 	wantError(t, err, "expired on "+day)
 	for _, step := range []pinning.RotationStep{pinning.Stage, pinning.Switch} {
-		_, err = pinning.RotateCA(dir, step, now)
+		_, err = pinning.RotateCA(dir, step, now, unrecorded)
 		testkit.Check(t, err)
 	}
 	_, err = pinning.LoadCA(dir, o)
@@ -146,7 +148,7 @@ func TestCAIsNeverReplacedUnasked(t *testing.T) {
 func TestRotationOverlaps(t *testing.T) {
 	ca, dir := newCA(t, pinning.CAOptions{})
 	rotate := func(step pinning.RotationStep) error {
-		_, err := pinning.RotateCA(dir, step, time.Now())
+		_, err := pinning.RotateCA(dir, step, time.Now(), unrecorded)
 		return errors.Join(err, ca.Reload())
 	}
 	old := published(t, dir)

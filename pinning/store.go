@@ -2,6 +2,7 @@ package pinning
 
 import (
 	"bytes"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -54,8 +55,11 @@ func CreateCA(dir string) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	_, err = stored{Version: storeVersion, Signing: signing}.write(dir, os.Link)
-	return err
+	set, err := stored{Version: storeVersion, Signing: signing}.parse()
+	if err != nil {
+		return err
+	}
+	return set.write(dir, os.Link)
 }
 
 // A RotationStep is one of the three steps that replace a CA without a moment
@@ -72,7 +76,10 @@ var rotating sync.Mutex
 
 // RotateCA takes one step on the CA that CreateCA made in dir, even an expired
 // one. A loaded CA follows when it is reloaded.
-func RotateCA(dir string, step RotationStep, now time.Time) (CAStatus, error) {
+//
+// record is told what the CA will be, once only a rename is left. If it fails,
+// the step is not taken.
+func RotateCA(dir string, step RotationStep, now time.Time, record func(CAStatus) error) (CAStatus, error) {
 	rotating.Lock()
 	defer rotating.Unlock()
 	set, err := readStore(dir)
@@ -113,7 +120,15 @@ func RotateCA(dir string, step RotationStep, now time.Time) (CAStatus, error) {
 	default:
 		return CAStatus{}, fmt.Errorf("%q is not a step of a rotation: want %s, %s or %s", step, Stage, Switch, Retire)
 	}
-	return s.write(dir, os.Rename)
+	if set, err = s.parse(); err != nil {
+		return CAStatus{}, err
+	}
+	return set.status(), set.write(dir, func(from, to string) error {
+		if err := record(set.status()); err != nil {
+			return err
+		}
+		return os.Rename(from, to)
+	})
 }
 
 func readStore(dir string) (*authorities, error) {
@@ -148,24 +163,20 @@ func (s stored) parse() (*authorities, error) {
 }
 
 // write saves the keys before it publishes their certificates.
-func (s stored) write(dir string, place func(from, to string) error) (CAStatus, error) {
-	set, err := s.parse()
+func (set *authorities) write(dir string, place func(from, to string) error) error {
+	data, err := json.Marshal(set.stored, jsontext.Multiline(true))
 	if err != nil {
-		return CAStatus{}, err
-	}
-	data, err := json.Marshal(s, jsontext.Multiline(true))
-	if err != nil {
-		return CAStatus{}, err
+		return err
 	}
 	if err := writeFile(dir, CAKeysFile, append(data, '\n'), 0o600, place); err != nil {
-		return CAStatus{}, err
+		return err
 	}
 	_, err = set.publish(dir)
-	return set.status(), err
+	return err
 }
 
 func (set *authorities) status() CAStatus {
-	status := CAStatus{Signing: set.signing.chain[0], Ends: set.signing.ends()}
+	status := CAStatus{Signing: set.signing.chain[0], Trusted: set.trusted(), Ends: set.signing.ends()}
 	if set.next != nil {
 		status.Next = set.next.chain[0]
 	}
@@ -175,15 +186,19 @@ func (set *authorities) status() CAStatus {
 	return status
 }
 
-// bundle lists the oldest first, so that a switch leaves the file as it was.
-func (set *authorities) bundle() []byte {
-	var bundle []byte
+// trusted lists the oldest first, so that a switch leaves CAFile as it was.
+func (set *authorities) trusted() (certs []*x509.Certificate) {
 	for _, a := range []*authority{set.previous, set.signing, set.next} {
 		if a != nil {
-			for _, cert := range slices.Insert(slices.Clone(a.others), 0, a.root()) {
-				bundle = append(bundle, CertificatePEM(cert.Raw)...)
-			}
+			certs = append(append(certs, a.root()), a.others...)
 		}
+	}
+	return certs
+}
+
+func (set *authorities) bundle() (bundle []byte) {
+	for _, cert := range set.trusted() {
+		bundle = append(bundle, CertificatePEM(cert.Raw)...)
 	}
 	return slices.Clip(bundle)
 }

@@ -31,6 +31,8 @@ type applied struct {
 	// SharedStore says that the embedded review store is not the one in use.
 	SharedStore bool           `json:"shared_store,omitzero"`
 	Summary     policy.Summary `json:"summary"`
+	// SuppliedCA holds the pins of the supplied CA that was last recorded: its own, then those of ca.pem.
+	SuppliedCA []string `json:"supplied_ca,omitempty"`
 }
 
 func readApplied(p Paths) (a applied, err error) {
@@ -102,6 +104,8 @@ type change struct {
 	record  *receipts.PolicyChange
 	next    applied
 	differs bool
+	// ca is set if the CA changes with it.
+	ca *receipts.CAChange
 }
 
 func (n *Node) compare(p *policy.Policy, why Reason) (change, error) {
@@ -121,8 +125,8 @@ func (n *Node) compare(p *policy.Policy, why Reason) (change, error) {
 		return names[:min(len(names), maxNames)]
 	}
 	record.Added, record.Removed, record.Changed, record.Rollback = shorten(c.Added), shorten(c.Removed), shorten(c.Changed), shorten(rolledBack)
-	next := applied{stateFormat, n.Paths.Policy, p.Digest, p.Review.Store != "", c.Next}
-	return change{p, record, next, !reflect.DeepEqual(next, n.applied)}, nil
+	next := applied{stateFormat, n.Paths.Policy, p.Digest, p.Review.Store != "", c.Next, n.applied.SuppliedCA}
+	return change{policy: p, record: record, next: next, differs: !reflect.DeepEqual(next, n.applied)}, nil
 }
 
 // commit keeps the policy and records the change, before anything is sent under it.
@@ -137,6 +141,11 @@ func (n *Node) commit(c change) error {
 	}
 	if err == nil {
 		err = c.next.write(n.Paths, func() error {
+			if c.ca != nil {
+				if err := n.recordCA(*c.ca); err != nil {
+					return err
+				}
+			}
 			return n.Log.Append(&receipts.Record{Kind: receipts.KindPolicyChange, PolicyVersion: c.policy.Version, PolicyDigest: c.policy.Digest, PolicyChange: c.record})
 		})
 	}

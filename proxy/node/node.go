@@ -14,7 +14,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/waybill-proxy/waybill/pinning"
 	"github.com/waybill-proxy/waybill/proxy"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
@@ -147,26 +146,6 @@ func (n *Node) ReviewWithoutManifests(ctx context.Context) (_ *review.Service, e
 		return nil, fmt.Errorf("open the review store: %w", err)
 	}
 	return n.review, nil
-}
-
-// CA returns the authority that intercepts TLS.
-func (n *Node) CA() (*pinning.CA, error) {
-	if n.Serving() && n.ca != nil {
-		return n.ca, nil
-	}
-	p, err := n.load()
-	if err != nil {
-		return nil, err
-	}
-	options := pinning.CAOptions{LeafLife: p.CA.LeafLifetime, Now: n.Now}
-	if supplied := p.CA; supplied.Key != nil {
-		options.CertFile, options.KeyFile = supplied.Certificate.Abs, supplied.Key.Abs
-	}
-	ca, err := pinning.LoadCA(n.Paths.State, options)
-	if err != nil && options.KeyFile == "" {
-		err = problem.Hint(err, "restore the CA from a backup, or replace an expired one with `waybill ca rotate`")
-	}
-	return ca, err
 }
 
 // Close lets go of the state folder.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/waybill-proxy/waybill/pinning"
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/problem"
@@ -118,11 +119,15 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	if _, err := next.NewResolver(n.Now); err != nil {
 		return Reloaded{}, err
 	}
-	if err := n.ca.Reload(); err != nil {
-		return Reloaded{}, err
-	}
-	if err := n.commit(change); err != nil {
-		return Reloaded{}, err
+	committed := false
+	caErr := n.ca.ReloadIf(func(ca pinning.CAStatus) error {
+		change.withCA(ca)
+		err := n.commit(change)
+		committed = err == nil
+		return err
+	})
+	if !committed {
+		return Reloaded{}, caErr
 	}
 	voided := manifest.Voided(n.review.AllManifests(), n.Proxy.Policy(), next)
 	if err := n.Proxy.Reload(next); err != nil {
@@ -132,7 +137,13 @@ func (n *Node) reload(why Reason) (Reloaded, error) {
 	for _, apply := range appliers {
 		apply()
 	}
-	return Reloaded{next.Version, next.Digest, change.record, n.announce(next), voided, true}, nil
+	warnings := n.announce(next)
+	if caErr != nil {
+		warning := fmt.Sprintf("the CA goes on as it was, until another reload: %v", caErr)
+		n.Logger.Warn().Msg(warning)
+		warnings = append(warnings, warning)
+	}
+	return Reloaded{next.Version, next.Digest, change.record, warnings, voided, true}, nil
 }
 
 // announce tells the review store and the operator of the policy in force, and returns its warnings.

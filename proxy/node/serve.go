@@ -133,7 +133,7 @@ func (n *Node) start(ctx context.Context, o ServeOptions) (err error) {
 		return err
 	}
 	n.fixSettings()
-	if change.differs {
+	if change.withCA(n.ca.Status()); change.differs {
 		if err := n.commit(change); err != nil {
 			return err
 		}
