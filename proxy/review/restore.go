@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/waybill-proxy/waybill/receipts"
@@ -12,71 +11,6 @@ import (
 
 // reasonRestored ends an attempt that a backup cannot vouch for.
 const reasonRestored receipts.Reason = "restored_from_backup"
-
-// A Sequel is what records tell of the time after a backup. The zero Sequel tells nothing.
-type Sequel struct {
-	attempts map[receipts.ID]laterAttempt
-	// withdrawn holds the manifests that were revoked or renewed.
-	withdrawn map[string]bool
-}
-
-type laterAttempt struct {
-	Operation
-	chunk bool
-}
-
-// Add takes note of a record. Records may repeat, and come in any order.
-func (q *Sequel) Add(r *receipts.Record) {
-	if q.attempts == nil {
-		q.attempts, q.withdrawn = map[receipts.ID]laterAttempt{}, map[string]bool{}
-	}
-	switch identity := r.OperationIdentity; {
-	case r.Kind == receipts.KindReviewDecision && r.Review != nil && Kind(r.Review.Kind) != KindCall:
-		switch r.Review.Verdict {
-		case receipts.VerdictRevoked:
-			q.withdrawn[r.Review.ManifestID] = true
-		case receipts.VerdictApproved:
-			q.withdrawn[r.Review.OldManifestID] = true
-		}
-	case identity == nil || identity.OperationID == "":
-	case r.Kind == receipts.KindReceipt:
-		q.attempts[r.ID] = attemptIn(r, r.ID)
-	case r.Kind == receipts.KindIntent && q.attempts[r.ReceiptID].ID == "":
-		q.attempts[r.ReceiptID] = attemptIn(r, r.ReceiptID)
-	}
-}
-
-func attemptIn(r *receipts.Record, receipt receipts.ID) laterAttempt {
-	identity, check := r.OperationIdentity, cmp.Or(r.ExecutionAuthority, new(receipts.ExecutionAuthority))
-	a := laterAttempt{chunk: identity.ParentOperationID != "", Operation: Operation{
-		ID: cmp.Or(identity.ParentOperationID, identity.OperationID), Scope: Scope{r.Tenant, r.Principal, r.Server},
-		Tool: r.Tool, State: Unknown, EffectHash: identity.IntendedEffectHash,
-	}}
-	a.Anonymous = a.ID == "op-"+check.ApprovalID || a.ID == "op-"+string(receipt)
-	a.Caller.RunID, a.Caller.TaskID = r.RunID, r.TaskID
-	switch committed := check.EffectCommitted; {
-	case r.Kind == receipts.KindIntent:
-	case r.Outcome == receipts.Completed && committed != nil && *committed && !a.chunk:
-		a.State = Completed
-	case check.Batch != nil && check.Batch.Committed+check.Batch.Unknown > 0:
-	case r.Outcome == receipts.Blocked && (r.BodySent == nil || !*r.BodySent), committed != nil && !*committed:
-		a.State = NotSent
-	}
-	a.Attempts = []Attempt{{Receipt: receipt, Time: r.Time, ApprovalID: check.ApprovalID, State: a.State, Reason: reasonRestored}}
-	return a
-}
-
-// sent returns, for each operation that may have run, the attempt that says most of it.
-func (q *Sequel) sent() []laterAttempt {
-	best := map[string]laterAttempt{}
-	for _, a := range q.attempts {
-		name := a.operationName(a.ID)
-		if old, seen := best[name]; a.State != NotSent && (!seen || old.chunk || a.State == Completed) {
-			best[name] = a
-		}
-	}
-	return slices.Collect(maps.Values(best))
-}
 
 // Recovery counts what Recover changed.
 type Recovery struct {
@@ -131,11 +65,27 @@ func (s *Service) recoverGrants(ctx context.Context, by Act, later *Sequel, r *R
 }
 
 func (s *Service) recoverLedger(ctx context.Context, later *Sequel, r *Recovery) error {
+	// These come first, as they go on from the progress that the backup holds.
+	for page := range slices.Chunk(later.histories(), sweepPage) {
+		completed := 0
+		if err := s.update(ctx, nil, func(t *tx) error {
+			completed = 0
+			for _, h := range page {
+				if t.catchUpWith(h) {
+					completed++
+				}
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+		r.Completed += completed
+	}
 	// No caller can come back to an anonymous operation that was never sent.
 	sendable := func(e *entry) bool {
 		return e.State == Open || e.State == Stopped || e.State == NotSent && !e.Anonymous
 	}
-	err := errors.Join(
+	return errors.Join(
 		rewrite(ctx, s, operations, sendable, func(t *tx, name string) {
 			if e := t.entry(name); e != nil {
 				e.attempt(Attempt{Time: t.now, State: Unknown, Reason: reasonRestored})
@@ -148,28 +98,47 @@ func (s *Service) recoverLedger(ctx context.Context, later *Sequel, r *Recovery)
 			retired.put(t, name, rest)
 		}),
 	)
-	for page := range slices.Chunk(later.sent(), sweepPage) {
-		if err != nil {
-			break
+}
+
+// catchUpWith gives an operation its history since the backup, and reports whether that completed it.
+// Otherwise it is unknown, even if a person found it not executed: the records may end before a retry.
+func (t *tx) catchUpWith(h history) (completed bool) {
+	e := t.operation(h[0].op.Scope, h[0].op.ID)
+	if e == nil {
+		i := slices.IndexFunc(h, func(s step) bool { return s.verdict != receipts.VerdictNotExecuted })
+		if i < 0 {
+			return false
 		}
-		err = s.update(ctx, nil, func(t *tx) error {
-			for _, a := range page {
-				e := t.operation(a.Scope, a.ID)
-				if e == nil {
-					e = &entry{Operation: a.Operation}
-				} else if e.Retired || e.State == Completed {
-					continue
-				} else {
-					e.attempt(a.Attempts[0])
-				}
-				if t.overrule(e, a.State); a.State == Completed {
-					r.Completed++
-				}
-			}
-			return nil
-		})
+		e = &entry{Operation: h[i].op}
+	} else if e.Retired || e.State == Completed {
+		return false
 	}
-	return err
+	// doubted is where the records end that a verdict would speak of.
+	doubted := e.Committed + e.InFlight
+	for _, s := range h {
+		switch s.verdict {
+		case receipts.VerdictExecuted:
+			e.Committed, e.Resolution = max(e.Committed, doubted), s.op.Resolution
+			// Of a batch, a verdict settles one chunk.
+			completed = completed || e.Committed == 0
+		case receipts.VerdictNotExecuted:
+			doubted, e.Resolution = e.Committed, s.op.Resolution
+		default:
+			e.attempt(s.attempt)
+			e.Anonymous = e.Anonymous || s.op.Anonymous
+			e.Committed, e.Records, e.Resolution = max(e.Committed, s.op.Committed), cmp.Or(e.Records, s.op.Records), nil
+			if s.op.InFlight > 0 {
+				doubted = s.op.Committed + s.op.InFlight
+			}
+			completed = completed || s.attempt.State == Completed
+		}
+	}
+	if completed = completed || e.Records > 0 && e.Committed >= e.Records; completed {
+		t.overrule(e, Completed)
+	} else {
+		t.overrule(e, Unknown)
+	}
+	return completed
 }
 
 // overrule says that all the rest of e has run, or may have.
