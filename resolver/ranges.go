@@ -78,8 +78,9 @@ func unwrap(addr netip.Addr) (netip.Addr, string) {
 
 // special holds the blocks of IANA's special-purpose registries that are not
 // globally reachable, multicast, and one cloud host service on a public
-// address. The two protocol-assignment blocks are refused whole: the anycast
-// addresses inside them lead to the nearest router or relay.
+// address. The two protocol-assignment blocks are refused whole: what is
+// globally reachable inside them is an anycast service or an identifier, and
+// no server's own address.
 var special = []struct {
 	prefix netip.Prefix
 	name   string
@@ -103,11 +104,13 @@ var special = []struct {
 	{netip.MustParsePrefix("::1/128"), "loopback"},
 	{netip.MustParsePrefix("64:ff9b:1::/48"), "local NAT64"},
 	{netip.MustParsePrefix("100::/64"), "discard"},
+	{netip.MustParsePrefix("100:0:0:1::/64"), "dummy prefix"},
 	{teredo, "Teredo"},
 	{netip.MustParsePrefix("2001::/23"), "protocol assignments"},
 	{netip.MustParsePrefix("2001:db8::/32"), "documentation"},
 	{sixToFour, "6to4"},
 	{netip.MustParsePrefix("3fff::/20"), "documentation"},
+	{netip.MustParsePrefix("5f00::/16"), "segment routing"},
 	{netip.MustParsePrefix("fc00::/7"), "unique local"},
 	{netip.MustParsePrefix("fe80::/10"), "link-local"},
 	{netip.MustParsePrefix("ff00::/8"), "multicast"},

@@ -1,6 +1,7 @@
 package resolver
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -41,11 +42,14 @@ func TestRanges(t *testing.T) {
 // The blocks are those of IANA's IPv4 and IPv6 special-purpose registries, as of RFC 9780.
 func TestSpecialPurposeRegistries(t *testing.T) {
 	const (
-		notGlobal = `0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
-			192.88.99.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4
+		notGlobal = `0.0.0.0/8 0.0.0.0/32 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12
+			192.0.0.0/24 192.0.0.0/29 192.0.0.8/32 192.0.0.170/32 192.0.0.171/32 192.0.2.0/24 192.88.99.0/24 192.88.99.2/32
+			192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 240.0.0.0/4 255.255.255.255/32
 			::/128 ::1/128 64:ff9b:1::/48 100::/64 100:0:0:1::/64 2001::/23 2001::/32 2001:2::/48 2001:10::/28 2001:db8::/32
 			2002::/16 3fff::/20 5f00::/16 fc00::/7 fe80::/10`
-		global = `192.31.196.0/24 192.52.193.0/24 192.175.48.0/24 2620:4f:8000::/48`
+		// The registries call these globally reachable, but each is inside a block that is refused whole.
+		assigned = `192.0.0.9/32 192.0.0.10/32 2001:1::1/128 2001:1::2/128 2001:1::3/128 2001:3::/32 2001:4:112::/48 2001:20::/28 2001:30::/28`
+		global   = `192.31.196.0/24 192.52.193.0/24 192.175.48.0/24 2620:4f:8000::/48`
 		// These are in no registry of special purposes.
 		alsoRefused = `224.0.0.0/4 ff00::/8 168.63.129.16/32`
 	)
@@ -53,13 +57,16 @@ func TestSpecialPurposeRegistries(t *testing.T) {
 	for block := range strings.FieldsSeq(notGlobal + " " + alsoRefused) {
 		refused = append(refused, netip.MustParsePrefix(block))
 	}
-	for block := range strings.FieldsSeq(notGlobal + " " + global + " " + alsoRefused) {
+	for block := range strings.FieldsSeq(notGlobal + " " + assigned + " " + global + " " + alsoRefused) {
 		prefix := netip.MustParsePrefix(block)
 		first, end := prefix.Addr(), prefix.Addr().AsSlice()
 		for bit := prefix.Bits(); bit < first.BitLen(); bit++ {
 			end[bit/8] |= 0x80 >> (bit % 8)
 		}
 		last, _ := netip.AddrFromSlice(end)
+		if err := checkPublic(last); refused.contains(last) && !last.IsUnspecified() && !strings.Contains(fmt.Sprint(err), "it is in") {
+			t.Errorf("the table has no row for %s: %v", block, err)
+		}
 		for _, addr := range []netip.Addr{first.Prev(), first, last, last.Next()} {
 			// Only 2000::/3 is allocated for global unicast.
 			want := addr.IsValid() && !refused.contains(addr) && (addr.Is4() || addr.As16()[0]>>5 == 1)
