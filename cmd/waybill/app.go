@@ -110,3 +110,10 @@ func (a *app) confirm(yes bool, question string) error {
 func (a *app) interactive() bool { return isTerminal(os.Stdin) && isTerminal(os.Stderr) }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// noteIfIdle keeps a person who named the wrong state folder from trusting the result.
+func (a *app) noteIfIdle(serving bool) {
+	if !serving {
+		a.notef("waybill: no server is running on %s; this applies to the next one that starts there", a.paths.State)
+	}
+}
