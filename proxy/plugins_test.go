@@ -29,35 +29,29 @@ func (f pluginFunc) Handle(ctx context.Context, x *chain.Exchange, next chain.Ne
 	return f(ctx, x, next)
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // A rig is a Server in this process, with one canary origin.
 type rig struct {
 	*Server
+	t      *testing.T
 	origin *stage.Origin
 	client *http.Client
 }
 
 func (r *rig) policy(more string) *policy.Policy {
-	return must(policy.Parse(fmt.Appendf(nil, "dns: {servers: [127.0.0.1:9], hosts: {a.test: [127.0.0.1]}}\nbindings: [{host: a.test, scheme: http, port: %d, allowed_ip_ranges: [127.0.0.1/32], %s}]", r.origin.Port(), more), "."))
+	return testkit.Must(policy.Parse(fmt.Appendf(nil, "dns: {servers: [127.0.0.1:9], hosts: {a.test: [127.0.0.1]}}\nbindings: [{host: a.test, scheme: http, port: %d, allowed_ip_ranges: [127.0.0.1/32], %s}]", r.origin.Port(), more), "."))(r.t)
 }
 
 func newRig(t *testing.T, config Config, handler http.Handler) *rig {
 	dir := t.TempDir()
-	r := &rig{origin: testkit.Origin(t, stage.OriginConfig{Handler: handler})}
-	must(0, errors.Join(pinning.CreateCA(dir), receipts.Create(filepath.Join(dir, "log"), receipts.Options{Node: "test"})))
-	config.CA, config.Log = must(pinning.LoadCA(dir, pinning.CAOptions{})), must(receipts.Open(filepath.Join(dir, "log"), receipts.Options{Node: "test"}))
-	config.Review = must(review.New(t.Context(), review.Config{Path: filepath.Join(dir, "review.db"), Log: config.Log, Node: "test", Serving: true}))
+	r := &rig{t: t, origin: testkit.Origin(t, stage.OriginConfig{Handler: handler})}
+	testkit.Check(t, errors.Join(pinning.CreateCA(dir), receipts.Create(filepath.Join(dir, "log"), receipts.Options{Node: "test"})))
+	config.CA, config.Log = testkit.Must(pinning.LoadCA(dir, pinning.CAOptions{}))(t), testkit.Must(receipts.Open(filepath.Join(dir, "log"), receipts.Options{Node: "test"}))(t)
+	config.Review = testkit.Must(review.New(t.Context(), review.Config{Path: filepath.Join(dir, "review.db"), Log: config.Log, Node: "test", Serving: true}))(t)
 	if config.Policy == nil {
 		config.Policy = r.policy("")
 	}
-	r.Server = must(New(config))
-	l := must(net.Listen("tcp", "127.0.0.1:0"))
+	r.Server = testkit.Must(New(config))(t)
+	l := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	go func() { _ = r.Serve(l, Door{}) }()
 	t.Cleanup(func() {
 		r.Shutdown(t.Context())
@@ -71,9 +65,9 @@ func newRig(t *testing.T, config Config, handler http.Handler) *rig {
 
 // post returns the reason for which the request was refused, or else the answer.
 func (r *rig) post(target string) string {
-	resp := must(r.client.Post(target, "text/plain", strings.NewReader("call")))
+	resp := testkit.Must(r.client.Post(target, "text/plain", strings.NewReader("call")))(r.t)
 	defer resp.Body.Close()
-	if body := string(must(io.ReadAll(resp.Body))); resp.StatusCode == http.StatusOK || strings.Contains(body, "private detail") {
+	if body := string(testkit.Must(io.ReadAll(resp.Body))(r.t)); resp.StatusCode == http.StatusOK || strings.Contains(body, "private detail") {
 		return body
 	}
 	return resp.Header.Get("Waybill-Reason")
@@ -99,7 +93,9 @@ func TestAPluginThatFailsDenies(t *testing.T) {
 		"a panic in Confirm":   {confirming(func() error { panic(private) }), "internal_error", 0},
 		"a Confirm that holds": {confirming(func() error { return nil }), "ok", 1},
 		"a second send": {func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
-			_ = must(next(ctx, x)).Body.Close()
+			if first, err := next(ctx, x); err == nil {
+				_ = first.Body.Close()
+			}
 			return next(ctx, x)
 		}, "internal_error", 1},
 	} {
@@ -125,7 +121,13 @@ func TestAuthorityIsReadAgainAfterTheLastWait(t *testing.T) {
 				x.Confirm = append(x.Confirm, func(context.Context, chain.Peer) error { close(waiting); <-goOn; return nil })
 				return next(ctx, x)
 			})}}, nil)
-			go func() { <-waiting; must(0, meanwhile(r)); close(goOn) }()
+			go func() {
+				defer close(goOn)
+				<-waiting
+				if err := meanwhile(r); err != nil {
+					t.Error(err)
+				}
+			}()
 			if got := r.post(r.origin.URL("a.test")); got != want || (r.origin.Bytes() > 0) != (want == "ok") {
 				t.Errorf("got %s, with %d bytes at the origin", got, r.origin.Bytes())
 			}
@@ -135,16 +137,22 @@ func TestAuthorityIsReadAgainAfterTheLastWait(t *testing.T) {
 
 func TestAQuestionGoesToThePeerThatGetsTheCall(t *testing.T) {
 	for closing, connections := range map[bool]int{false: 1, true: 2} {
+		question := testkit.Must(http.NewRequest(http.MethodPost, "", strings.NewReader("question")))(t)
 		r := newRig(t, Config{Plugins: []chain.Plugin{pluginFunc(func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 			x.Confirm = append(x.Confirm, func(ctx context.Context, peer chain.Peer) error {
-				return must(peer.Ask(ctx, "test", must(http.NewRequest(http.MethodPost, "", strings.NewReader("question"))))).Body.Close()
+				answer, err := peer.Ask(ctx, "test", question)
+				if err != nil {
+					return err
+				}
+				return answer.Body.Close()
 			})
 			return next(ctx, x)
 		})}}, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if closing {
 				w.Header().Set("Connection", "close")
 			}
-			_, _ = w.Write(must(io.ReadAll(req.Body)))
+			body, _ := io.ReadAll(req.Body) // A short one fails the comparison below.
+			_, _ = w.Write(body)
 		}))
 		got := r.post(r.origin.URL("a.test"))
 		if first := string(r.origin.Requests()[0].Body); got != "call" || first != "question" || r.origin.Connections() != connections {
@@ -169,7 +177,7 @@ func TestOnlyPublicAddressesAreDialled(t *testing.T) {
 		dials atomic.Int32
 	)
 	r = newRig(t, Config{
-		Policy: must(policy.Parse(fmt.Appendf(nil, `{dns: {servers: [%q]}, bindings: [{host: "*.a.test", scheme: http}]}`, dns.Addr), ".")),
+		Policy: testkit.Must(policy.Parse(fmt.Appendf(nil, `{dns: {servers: [%q]}, bindings: [{host: "*.a.test", scheme: http}]}`, dns.Addr), "."))(t),
 		Dial: func(_ context.Context, address netip.AddrPort) (net.Conn, error) {
 			dials.Add(1)
 			conn, err := net.Dial("tcp", r.origin.Addr.String())

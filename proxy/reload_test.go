@@ -18,7 +18,7 @@ func TestStreamsFromBeforeAReloadShareTheNewByteRate(t *testing.T) {
 	s, c := new(Server), &client{quota: new(quota)}
 	var streams []*exchange
 	for _, rate := range []int{2000, 1000} {
-		current := &regime{policy: must(policy.Parse(fmt.Appendf(nil, "limits: {bytes_per_second: %d}", rate), "."))}
+		current := &regime{policy: testkit.Must(policy.Parse(fmt.Appendf(nil, "limits: {bytes_per_second: %d}", rate), "."))(t)}
 		s.inForce.Store(current)
 		streams = append(streams, s.newExchange(c, credentials{}, current))
 	}
@@ -27,7 +27,7 @@ func TestStreamsFromBeforeAReloadShareTheNewByteRate(t *testing.T) {
 		for i := range 10 {
 			x := streams[i%2]
 			x.ctx = t.Context()
-			must(0, x.carry(&x.sent, 1000))
+			testkit.Check(t, x.carry(&x.sent, 1000))
 		}
 		testkit.Equal(t, "time for 10,000 bytes", time.Since(start), 9*time.Second)
 	})
@@ -47,7 +47,7 @@ func TestTheWatcherLetsARefusedRequestBeRead(t *testing.T) {
 		cuts <- context.Cause(ctx)
 	}}}}, http.NotFoundHandler())
 	rigs <- r
-	must(0, r.config.Review.Halt(t.Context(), review.Act{Reviewer: "test"}))
+	testkit.Check(t, r.config.Review.Halt(t.Context(), review.Act{Reviewer: "test"}))
 	testkit.Equal(t, "reason", r.post(r.origin.URL("a.test")), "halt")
 	if err := <-cuts; err != nil {
 		t.Errorf("it was cut while it was being explained: %v", err)
