@@ -160,3 +160,14 @@ func compactTokens(batch []Proven) []string {
 	}
 	return tokens
 }
+
+// segmentedLog has three segments, with a record in the last.
+func segmentedLog(t *testing.T) *Log {
+	t.Helper()
+	l := newLog(t, Options{SegmentBytes: 40 << 10})
+	for l.Status().Segments < 3 {
+		fill(t, l, "run-1", 100)
+	}
+	fill(t, l, "run-1", 1)
+	return l
+}

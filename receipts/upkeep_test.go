@@ -142,11 +142,7 @@ func tarOf(t *testing.T, name string) []byte {
 }
 
 func TestARestoreNeverSignsInTheOldLogsName(t *testing.T) {
-	l := newLog(t, Options{SegmentBytes: 40 << 10})
-	for l.Status().Segments < 3 {
-		fill(t, l, "run-1", 100)
-	}
-	fill(t, l, "run-1", 1)
+	l := segmentedLog(t)
 	var archive bytes.Buffer
 	backedUp := must(l.Backup(&archive, nil))
 	if bytes.Contains(archive.Bytes(), []byte("PRIVATE KEY")) {

@@ -210,11 +210,7 @@ func TestARecordWithoutAProofNeedsItsWholeBatch(t *testing.T) {
 }
 
 func TestDamageToASegmentFailsVerification(t *testing.T) {
-	l := newLog(t, Options{SegmentBytes: 40 << 10})
-	for l.Status().Segments < 3 {
-		fill(t, l, "run-1", 100)
-	}
-	fill(t, l, "run-1", 1)
+	l := segmentedLog(t)
 	segments := l.store.segments
 	edit := func(bucket []byte, change func([]byte) []byte) func(folder) {
 		return func(f folder) {
