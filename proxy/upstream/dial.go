@@ -56,7 +56,7 @@ type Facts struct {
 func (f *Facts) Satisfy(d Destination) *denial.Error {
 	if f.Address.IsValid() {
 		if err := d.Binding.Ranges.Check(f.Address); err != nil {
-			return addressNotAllowed(d, f.Address, err)
+			return d.Binding.RefuseAddress(d.Origin, f.Address, err)
 		}
 	}
 	if f.tls != nil && len(d.Binding.Pins) > 0 {
@@ -85,7 +85,7 @@ func (n *Network) resolve(ctx context.Context, d Destination, facts *Facts) ([]n
 	var refusal *denial.Error
 	refused := func(address netip.Addr) bool {
 		if err := d.Binding.Ranges.Check(address); err != nil {
-			refusal = addressNotAllowed(d, address, err)
+			refusal = d.Binding.RefuseAddress(d.Origin, address, err)
 		} else if n.Own.has(netip.AddrPortFrom(address, d.Origin.Port), false) {
 			refusal = ownListener(d)
 		} else {
@@ -100,11 +100,6 @@ func (n *Network) resolve(ctx context.Context, d Destination, facts *Facts) ([]n
 		}
 	}
 	return allowed, nil
-}
-
-func addressNotAllowed(d Destination, address netip.Addr, why error) *denial.Error {
-	return denial.AddressNotAllowed.Hintf("%s resolves to an address that binding %s does not allow: %v. If that is intended, add %s to its allowed_ip_ranges",
-		d.Origin.Host, d.Binding.Name(), why, netip.PrefixFrom(address, address.BitLen()))
 }
 
 func ownListener(d Destination) *denial.Error {
