@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -44,12 +43,8 @@ limits.drain_seconds; a second one cuts them.`,
 
 const rollbackHelp = "accept bindings that changed without a higher binding_version, and record it"
 
-// heapFloor is memory that is never touched, and so never resident. Without it a
-// server's live heap is so small that the collector runs every few hundred requests.
-const heapFloor = 8 << 20
-
 func (a *app) serve(ctx context.Context, options node.ServeOptions) error {
-	defer runtime.KeepAlive(make([]byte, heapFloor))
+	paceCollector()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	// A reader of the output that leaves must not end the server.
