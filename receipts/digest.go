@@ -15,10 +15,13 @@ func DigestText(sum []byte) string {
 	return string(hex.AppendEncode(append(text[:0], digestPrefix...), sum))
 }
 
-// Digest returns sha256:HEX of data.
-func Digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return DigestText(sum[:])
+// Digest returns sha256:HEX of the parts, one after another.
+func Digest(parts ...[]byte) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		hash.Write(part)
+	}
+	return DigestText(hash.Sum(make([]byte, 0, sha256.Size)))
 }
 
 var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)

@@ -14,8 +14,8 @@ type Canonical struct {
 	// Arguments are the bytes that are sent.
 	Arguments       jsontext.Value
 	ArgumentsDigest string
-	// Request is the canonical request, and Digest its digest.
-	Request jsontext.Value
+	// Request writes the canonical request, and Digest is its digest.
+	Request func() jsontext.Value
 	Digest  string
 	// InputDigest is the digest of the arguments as the caller gave them.
 	InputDigest string

@@ -44,6 +44,7 @@ const (
 	text
 	boolean
 	integer
+	natural
 	address
 	instant
 	pointer
@@ -94,6 +95,8 @@ func (c compiler) shapeOf(t reflect.Type) *shape {
 		s.kind = boolean
 	case (t.Kind() == reflect.Int || t.Kind() == reflect.Int64) && t.Size() == 8:
 		s.kind = integer
+	case t.Kind() == reflect.Uint16:
+		s.kind = natural
 	case t.Kind() == reflect.Pointer:
 		s.kind, s.element = pointer, inner.shapeOf(t.Elem())
 	case t.Kind() == reflect.Slice && t.Elem().Kind() != reflect.Uint8:
@@ -114,6 +117,9 @@ func (c compiler) membersOf(t reflect.Type, offset uintptr) (members []member) {
 			continue
 		}
 		name, option, _ := strings.Cut(tag, ",")
+		if tag == "" && !f.Anonymous {
+			name = f.Name
+		}
 		m := member{shape: compiler{options: c.options}.shapeOf(f.Type), offset: offset + f.Offset, label: `,"` + name + `":`}
 		m.omitZero, m.omitEmpty = option == "omitzero", option == "omitempty"
 		switch {
@@ -165,6 +171,8 @@ func (s *shape) append(dst []byte, p unsafe.Pointer) (_ []byte, err error) {
 		return strconv.AppendBool(dst, *(*bool)(p)), nil
 	case integer:
 		return strconv.AppendInt(dst, *(*int64)(p), 10), nil
+	case natural:
+		return strconv.AppendUint(dst, uint64(*(*uint16)(p)), 10), nil
 	case address:
 		var spelt [64]byte
 		return AppendQuote(dst, (*netip.Addr)(p).AppendTo(spelt[:0])), nil

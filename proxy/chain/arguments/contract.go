@@ -141,7 +141,7 @@ func (w *walk) fieldAt(location []string, v value, s shape) (path string) {
 
 // noteSupplied accounts for the declared and ruled fields that came as they are.
 func (w *walk) noteSupplied(root value, top shape) error {
-	paths := top.names()
+	paths := w.names(top)
 	for _, path := range sortedKeys(w.contract.Rules) {
 		if slices.Contains(paths, path) {
 			continue
@@ -206,7 +206,6 @@ func (w *walk) checkAllowed(root value) error {
 
 // seal finds the boundary and the resources, and writes the canonical request.
 func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transformation) {
-	var defaulted array
 	for _, path := range sortedKeys(c.Rules) {
 		rule := c.Rules[path]
 		v, _ := at(root, path)
@@ -224,14 +223,28 @@ func (c *Contract) seal(r *chain.Canonical, root value, steps []receipts.Transfo
 		if v == nil || v == "" || slices.ContainsFunc(steps, func(t receipts.Transformation) bool {
 			return isDefault(t) && (within(path, t.Field) || within(t.Field, path))
 		}) {
-			r.Defaulted, defaulted = append(r.Defaulted, path), append(defaulted, path)
+			r.Defaulted = append(r.Defaulted, path)
 		}
 	}
-	request := make([]byte, 0, len(r.Arguments)+256)
-	request = quickjson.AppendQuote(append(request, `{"adapter_version":`...), c.AdapterVersion)
-	request = append(append(request, `,"arguments":`...), r.Arguments...)
-	request = appendValue(append(request, `,"defaulted":`...), defaulted)
-	request = quickjson.AppendQuote(append(request, `,"rule":"`+Rule+`","schema_digest":`...), c.SchemaDigest)
-	r.Request = append(quickjson.AppendQuote(append(request, `,"tool":`...), c.Tool), '}')
-	r.Digest = receipts.Digest(r.Request)
+	// The arguments may be large, and only a review needs them inside the request.
+	before, after := c.frame(make([]byte, 0, 256), r.Defaulted)
+	r.Digest = receipts.Digest(before, r.Arguments, after)
+	r.Request = func() jsontext.Value {
+		before, after := c.frame(nil, r.Defaulted)
+		return slices.Concat(before, r.Arguments, after)
+	}
+}
+
+// frame writes, in room, what the canonical request has on either side of the arguments.
+func (c *Contract) frame(room []byte, defaulted []string) (before, after []byte) {
+	before = append(quickjson.AppendQuote(append(room, `{"adapter_version":`...), c.AdapterVersion), `,"arguments":`...)
+	after = append(before[len(before):], `,"defaulted":[`...)
+	for i, path := range defaulted {
+		if i > 0 {
+			after = append(after, ',')
+		}
+		after = quickjson.AppendQuote(after, path)
+	}
+	after = quickjson.AppendQuote(append(after, `],"rule":"`+Rule+`","schema_digest":`...), c.SchemaDigest)
+	return before, append(quickjson.AppendQuote(append(after, `,"tool":`...), c.Tool), '}')
 }

@@ -119,9 +119,17 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 		}
 	}
 	s = w.expand(s, fields)
-	declared := s.names()
+	declared := w.names(s)
 	known := append(slices.Clip(declared), ruled...)
-	for _, name := range sortedKeys(fields) {
+	// A scalar in a declared field is left to the schema, unless the policy or the manifest speaks of this object.
+	open := make([]string, 0, 8)
+	for name, v := range fields {
+		if _, listed := slices.BinarySearch(declared, name); !listed || isContainer(v) || len(ruled) > 0 {
+			open = append(open, name)
+		}
+	}
+	slices.Sort(open)
+	for _, name := range open {
 		field, inner := s.declared(name), join(path, name)
 		if slices.Contains(w.contract.Forbidden, inner) {
 			return w.refuse(denial.ArgumentNotAllowed, inner, encode(fields[name]), "the tool's manifest forbids the argument %q; leave it out", inner)
@@ -149,7 +157,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 	}
 	for _, name := range known {
 		if _, present := fields[name]; !present {
-			if err := w.fill(join(path, name), name, fields, s); err != nil {
+			if err := w.fill(path, name, fields, s); err != nil {
 				return err
 			}
 		}
@@ -190,25 +198,31 @@ func (w *walk) gather(path, name string, fields object) error {
 }
 
 // fill gives an omitted field the policy's default, or else the schema's, if that is valid.
-func (w *walk) fill(path, name string, fields object, s shape) error {
-	field, rule := s.declared(name), w.contract.Rules[path]
-	raw, action := w.fallback(field), receipts.AppliedServerDefault
+func (w *walk) fill(outer, name string, fields object, s shape) error {
+	field, path := s.declared(name), join(outer, name)
+	given, rule, action := w.fallback(field), w.contract.Rules[path], receipts.AppliedServerDefault
 	if rule != nil && rule.Default != "" {
-		raw, action = []byte(rule.Default), receipts.AppliedPolicyDefault
+		given, action = &fallback{raw: []byte(rule.Default)}, receipts.AppliedPolicyDefault
 	}
-	if raw == nil || slices.Contains(w.contract.Forbidden, path) {
+	if given == nil || slices.Contains(w.contract.Forbidden, path) {
 		return nil
 	}
 	// What defaults add is paid for, so that a short input cannot become a huge one.
-	if w.fuel -= len(raw) / 4; w.exhausted() {
+	if w.fuel -= len(given.raw) / 4; w.exhausted() {
 		return errTooCostly
 	}
-	v, err := w.tab.decode(raw, maxSchemaValues)
-	if err = cmp.Or(err, w.tab.add(len(raw))); err != nil {
+	plain := rule == nil && len(field) == 1
+	if plain && given.fits == field[0] {
+		w.note(receipts.Transformation{Field: path, Action: action, Input: null, Output: given.raw})
+		fields[name] = given.scalar
+		return w.tab.add(valueBytes + len(given.raw))
+	}
+	v, err := w.tab.decode(given.raw, maxSchemaValues)
+	if err = cmp.Or(err, w.tab.add(len(given.raw))); err != nil {
 		return err
 	}
 	mark := len(w.steps)
-	w.note(receipts.Transformation{Field: path, Action: action, Input: jsontext.Value("null"), Output: encode(v)})
+	w.note(receipts.Transformation{Field: path, Action: action, Input: null, Output: encode(v)})
 	if rule != nil {
 		v, err = w.translate(path, rule, v)
 	}
@@ -217,7 +231,9 @@ func (w *walk) fill(path, name string, fields object, s shape) error {
 	}
 	switch {
 	case err == nil && v != nil && field.validate(v) == nil:
-		fields[name] = v
+		if fields[name] = v; plain && !isContainer(v) && !w.exhausted() {
+			given.scalar, given.fits = v, field[0]
+		}
 	case err != nil && !denial.UnknownField.In(err):
 		return err
 	default:

@@ -69,7 +69,7 @@ func TestPublishedVectors(t *testing.T) {
 	for _, want := range vectors {
 		got := vector{Name: want.Name, Input: want.Input, Refused: true}
 		if r, err := c.Normalize(jsontext.Value(want.Input), nil); err == nil {
-			got = vector{want.Name, want.Input, string(r.Arguments), r.InputDigest, string(r.Request), r.Digest, false}
+			got = vector{want.Name, want.Input, string(r.Arguments), r.InputDigest, string(r.Request()), r.Digest, false}
 		}
 		if got != want {
 			t.Errorf("got  %+v\nwant %+v", got, want)
@@ -191,6 +191,26 @@ func TestAManifestFixesAndForbidsArguments(t *testing.T) {
 	}
 }
 
+func TestAForbiddenNameMayHoldADot(t *testing.T) {
+	c := contract(t, props(`"a.b":{},"c":{}`), "")
+	c.Forbidden = []string{"a.b"}
+	for input, want := range map[string]string{`{"a.b":1}`: "argument_not_allowed", `{"c":1}`: `{"c":1}`} {
+		if got := outcome(c, input, nil); got != want {
+			t.Errorf("%s gave %s, want %s", input, got, want)
+		}
+	}
+}
+
+func TestADefaultIsJudgedForEachFieldThatSharesIt(t *testing.T) {
+	const schema = `{"$defs":{"n":{"default":5}},"properties":{"a":{"$ref":"#/$defs/n"},"b":{"$ref":"#/$defs/n","maximum":1},"c":{"$ref":"#/$defs/n"}}}`
+	c := contract(t, schema, "c: {coerce: string}")
+	for range 3 {
+		if got, want := outcome(c, `{}`, nil), `{"a":5,"c":"5"}`; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
 func TestLookup(t *testing.T) {
 	c := contract(t, props(`"s":{}`), `s: {lookup: {url: "https://c.test/s/{value}", field: data.id}}`)
 	lookup := func(url string) ([]byte, error) {
@@ -306,8 +326,8 @@ func FuzzNormalize(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if canonical, err := mcp.Canonical(r.Request); err != nil || string(canonical) != string(r.Request) {
-			t.Fatalf("%s is not canonical: %v", r.Request, err)
+		if canonical, err := mcp.Canonical(r.Request()); err != nil || string(canonical) != string(r.Request()) {
+			t.Fatalf("%s is not canonical: %v", r.Request(), err)
 		}
 		if given, err := mcp.Canonical(jsontext.Value(input)); err != nil || receipts.Digest(given) != r.InputDigest {
 			t.Fatalf("the input's digest is not that of %s: %v", given, err)

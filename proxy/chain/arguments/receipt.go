@@ -82,7 +82,7 @@ func RecordDispatch(record *receipts.Record, dispatched bool) {
 
 // Origin tells what the caller gave for a field, and the last step that shaped it.
 func Origin(r *chain.Canonical, field string) (jsontext.Value, string) {
-	input, source := jsontext.Value("null"), receipts.Omitted
+	input, source := null, receipts.Omitted
 	for _, step := range r.Steps {
 		if about := step.Field == field || isDefault(step) && within(field, step.Field); !about || step.Action == receipts.Omitted {
 			continue

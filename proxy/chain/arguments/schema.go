@@ -3,6 +3,7 @@ package arguments
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -50,9 +51,10 @@ func Compile(source []byte) (*Schema, error) {
 
 // compiled is one copy of a Schema.
 type compiled struct {
-	root *jsonschema.Schema
-	// defaults holds each subschema's default as JSON, so that every use gets a value of its own.
-	defaults map[*jsonschema.Schema][]byte
+	root     *jsonschema.Schema
+	defaults map[*jsonschema.Schema]*fallback
+	// ordered holds the names of a subschema's fields, once they have been needed.
+	ordered  map[*jsonschema.Schema][]string
 	fuel     int
 	deadline time.Time
 	ticks    int
@@ -77,7 +79,7 @@ func (s *Schema) borrow() (*compiled, error) {
 	if err != nil {
 		return nil, fmt.Errorf("it holds %w", err)
 	}
-	c := &compiled{defaults: map[*jsonschema.Schema][]byte{}}
+	c := &compiled{defaults: map[*jsonschema.Schema]*fallback{}, ordered: map[*jsonschema.Schema][]string{}}
 	var subschemas []*jsonschema.Schema
 	compiler := jsonschema.NewCompiler()
 	compiler.UseLoader(noLoader{})
@@ -88,8 +90,8 @@ func (s *Schema) borrow() (*compiled, error) {
 		Compile: func(ctx *jsonschema.CompilerContext, keywords object) (jsonschema.SchemaExt, error) {
 			subschema := ctx.Enqueue(nil)
 			subschemas = append(subschemas, subschema)
-			if fallback := keywords["default"]; fallback != nil {
-				c.defaults[subschema] = encode(fallback)
+			if given := keywords["default"]; given != nil {
+				c.defaults[subschema] = &fallback{raw: slices.Clip(encode(given))}
 			}
 			return nil, nil
 		},
@@ -120,7 +122,7 @@ func (noLoader) Load(string) (value, error) {
 
 // allow starts the meter for arguments of the given size.
 func (c *compiled) allow(size int) {
-	c.fuel, c.kept = baseSteps+stepsPerByte*size, 0
+	c.fuel, c.kept, c.ticks = baseSteps+stepsPerByte*size, 0, 0
 	c.deadline = time.Now().Add(baseTime + timePerByte*time.Duration(size))
 }
 

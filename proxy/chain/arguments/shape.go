@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
@@ -92,10 +93,18 @@ func (s shape) declared(name string) (field shape) {
 	return field
 }
 
-// names lists the declared fields, in order.
-func (s shape) names() (names []string) {
+// names lists the fields that s declares, in order. The list must not be changed.
+func (c *compiled) names(s shape) (names []string) {
 	for _, p := range s {
-		names = appendKeys(names, p.Properties)
+		own, known := c.ordered[p.Schema]
+		if !known {
+			own = slices.Clip(sortedKeys(p.Properties))
+			c.ordered[p.Schema] = own
+		}
+		if len(s) == 1 {
+			return own
+		}
+		names = append(names, own...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
@@ -156,11 +165,20 @@ func (s shape) validate(v value) error {
 	return nil
 }
 
+// A fallback is the default of a field.
+type fallback struct {
+	// raw is its JSON, so that every use gets a value of its own.
+	raw jsontext.Value
+	// scalar is set once the default is known to be one that fits this subschema.
+	scalar value
+	fits   part
+}
+
 // fallback returns the default that the schema gives a field, if it is not null.
-func (c *compiled) fallback(field shape) []byte {
+func (c *compiled) fallback(field shape) *fallback {
 	for _, p := range c.expand(field, nil) {
-		if raw := c.defaults[p.Schema]; raw != nil && p.fills {
-			return raw
+		if found := c.defaults[p.Schema]; found != nil && p.fills {
+			return found
 		}
 	}
 	return nil

@@ -22,6 +22,8 @@ type (
 	number = stdjson.Number
 )
 
+var null = jsontext.Value("null")
+
 // encode writes v as mcp.Canonical would write any spelling of it.
 func encode(v value) jsontext.Value { return appendValue(make([]byte, 0, 16), v) }
 

@@ -46,11 +46,11 @@ func (c *call) joins(r review.Review) bool {
 	return r.Status == review.Pending && r.Call.Key == c.key(c.op.Committed)
 }
 
-func (c *call) use(approval review.Review) {
-	if c.approval = approval; c.op.ID == "" {
-		c.op.ID = ownID(approval.ID)
+func (c *call) use(r review.Review) {
+	if c.approval = approvalOf(&r); c.op.ID == "" {
+		c.op.ID = ownID(r.ID)
 	}
-	arguments.RecordApproved(c.x.Record, approval.Call.Boundary, true)
+	arguments.RecordApproved(c.x.Record, r.Call.Boundary, true)
 }
 
 // authorize finds the call's approval, or asks for one and waits a while.
@@ -116,17 +116,17 @@ func (c *call) whyNot(ctx context.Context, earlier []review.Review) (refusal *de
 		case !same && last.Call.Committed != c.op.Committed && last.Status == review.Approved:
 			continue // it is for the rest of another operation
 		case !same && (last.Status == review.Approved || last.Status == review.Void):
-			c.approval = last
+			c.approval = approvalOf(&last)
 			refusal = c.mismatch(&last)
 			return refusal, true, c.review.Void(ctx, last.ID, refusal.Reason)
 		case !same:
 		case last.Status == review.Rejected:
 			return denial.ApprovalRejected.Hintf("a reviewer rejected this call: %s", last.Decision.Reason), true, nil
 		case last.Status == review.Revoked:
-			c.approval = last
+			c.approval = approvalOf(&last)
 			return denial.ApprovalRevoked.Hintf("approval %s was revoked", last.ID), true, nil
 		case last.Status == review.Expired, last.Status == review.Spent && last.SpentBy == c.op.ID && c.op.State != "":
-			c.approval = last
+			c.approval = approvalOf(&last)
 			return denial.ApprovalExpired.Hintf("approval %s has expired", last.ID), true, nil
 		case last.Status == review.Spent:
 			refusal, err = c.spent(ctx, &last)
@@ -223,7 +223,7 @@ func (c *call) question(why *denial.Error, earlier []review.Review) review.Call 
 	}
 	q := review.Call{
 		Scope: c.scope, Tool: x.Call.Name, RunID: x.Caller.RunID, TaskID: x.Caller.TaskID, Key: c.key(c.op.Committed),
-		InputDigest: canonical.InputDigest, CanonicalDigest: canonical.Digest, Canonical: canonical.Request,
+		InputDigest: canonical.InputDigest, CanonicalDigest: canonical.Digest, Canonical: canonical.Request(),
 		Transformations: canonical.Steps, Boundary: canonical.Boundary,
 		Effect: receipts.ApprovedEffect{
 			Tool: x.Call.Name, Tenant: c.scope.Tenant, ResourceSetHash: receipts.Digest(resources.JSON()), MutationHash: receipts.Digest(mutation),

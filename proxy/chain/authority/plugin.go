@@ -50,7 +50,7 @@ type operationKey struct {
 // New returns the plugin. inForce gives the current policy.
 func New(ctx context.Context, service *review.Service, inForce func() *policy.Policy, logger zerolog.Logger) (*Plugin, error) {
 	key, err := service.Secret(ctx, "operation-references")
-	return &Plugin{review: service, inForce: inForce, logger: logger, signer: key, queues: queues{turns: map[string]chan struct{}{}}}, err
+	return &Plugin{review: service, inForce: inForce, logger: logger, signer: newSigner(key), queues: queues{turns: map[string]chan struct{}{}}}, err
 }
 
 var errNotCanonical = errors.New("a call reached the authority plugin with arguments other than its canonical ones")
@@ -124,7 +124,7 @@ type call struct {
 	op     review.Operation
 	status receipts.DuplicateStatus
 	// approval is the one that the call is sent under, or that it has lost.
-	approval review.Review
+	approval approval
 	// holdsEffect says that the call has an entry in writes.
 	holdsEffect bool
 	// blocker is the operation that a claim found in its way.
@@ -137,6 +137,14 @@ type call struct {
 	// checked is the last check of the newest leg, if that leg got so far.
 	checked check
 }
+
+// An approval is as much of a review as a call keeps.
+type approval struct {
+	ID         string
+	ValidUntil time.Time
+}
+
+func approvalOf(r *review.Review) approval { return approval{r.ID, r.ValidUntil} }
 
 type check struct {
 	at            time.Time

@@ -4,7 +4,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
+	"hash"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 
@@ -32,10 +34,16 @@ type reference struct {
 const referenceFormat = "wb1."
 
 // A signer holds the key that every node of a fleet shares.
-type signer []byte
+type signer struct{ macs *sync.Pool }
+
+func newSigner(key []byte) signer {
+	return signer{&sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
+}
 
 func (key signer) seal(body []byte) []byte {
-	mac := hmac.New(sha256.New, key)
+	mac := key.macs.Get().(hash.Hash)
+	defer key.macs.Put(mac)
+	mac.Reset()
 	mac.Write(body)
 	return base64.RawURLEncoding.AppendEncode(append(body, '.'), mac.Sum(nil))
 }

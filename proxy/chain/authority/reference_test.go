@@ -9,11 +9,11 @@ import (
 
 // FuzzReference checks that only the very text that was signed opens, and only with its key.
 func FuzzReference(f *testing.F) {
-	key := signer("the key that the fleet shares")
+	key := newSigner([]byte("the key that the fleet shares"))
 	signed := reference{Scope: review.Scope{Principal: "agent-12", Server: "crm"}, Operation: "op-731", Part: 20,
 		Origin: policy.Origin{Scheme: policy.HTTPS, Host: "2001:db8::1", Port: 443}}
 	token, err := key.sign(&signed)
-	foreign, _ := signer("another fleet's key").sign(&signed)
+	foreign, _ := newSigner([]byte("another fleet's key")).sign(&signed)
 	if err != nil {
 		f.Fatal(err)
 	}
