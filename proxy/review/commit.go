@@ -146,7 +146,7 @@ func (s *Service) commit(owed []rule, group []*job) error {
 		}
 		dirty := false
 		for _, j := range all {
-			j.tx = tx{head: current, now: current.Clock.Now, reader: w}
+			j.tx = tx{head: current, now: current.Clock.Now, reader: w, claims: s.claims}
 			if j.err, err = j.tx.run(j.rule); err != nil {
 				return err
 			}

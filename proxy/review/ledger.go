@@ -34,7 +34,7 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 	}
 	want := c.Operation
 	name := want.operationName(want.ID)
-	keys := []store.Key{operations.key(name), retired.key(name), effects.key(want.name(want.EffectHash))}
+	keys := append(make([]store.Key, 0, 4), operations.key(name), retired.key(name), effects.key(want.name(want.EffectHash)))
 	if want.ManifestID != "" {
 		keys = append(keys, grants.key(want.ManifestID))
 	}
@@ -46,6 +46,7 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 		var e *entry
 		if e, refusal = s.claim(t, c); e != nil {
 			op = e.Operation
+			op.Attempts = slices.Clone(op.Attempts)
 		}
 		return nil
 	}); err != nil {
@@ -89,7 +90,9 @@ func (s *Service) claim(t *tx, c Claim) (*entry, error) {
 		attempt.State, attempt.Reason = NotSent, denial.From(refusal).Reason
 	}
 	e.attempt(attempt)
-	t.write(e)
+	if name := t.write(e); refusal == nil {
+		t.claims[name] = storedEntry{e, t.raw(operations.key(name))}
+	}
 	return e, refusal
 }
 

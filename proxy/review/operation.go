@@ -1,6 +1,7 @@
 package review
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -131,8 +132,22 @@ func (t *tx) operation(scope Scope, id string) *entry {
 	return nil
 }
 
+// claims are the entries that this node's writer has marked as sending, each with
+// the text that it stored. Reading one back then needs no decoding.
+type claims map[string]storedEntry
+
+type storedEntry struct {
+	*entry
+	text []byte
+}
+
 func (t *tx) entry(name string) *entry {
-	e := operations.get(t, name)
+	text, own := t.raw(operations.key(name)), t.claims[name]
+	delete(t.claims, name) // the rule may change it
+	e := own.entry
+	if !bytes.Equal(own.text, text) {
+		e = operations.decode(text)
+	}
 	if e != nil {
 		e.handle = e.TaskID
 	}
@@ -166,13 +181,14 @@ func (t *tx) index(e *entry, name string, gone bool) {
 	}
 }
 
-// write stores e.
-func (t *tx) write(e *entry) {
+// write stores e, and returns its name.
+func (t *tx) write(e *entry) string {
 	name := e.operationName(e.ID)
 	e.UpdatedAt = t.now
 	t.index(e, name, false)
 	t.requeue(e, name)
 	operations.put(t, name, e)
+	return name
 }
 
 func (e *entry) attempt(a Attempt) {

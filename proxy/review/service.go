@@ -66,7 +66,8 @@ type Service struct {
 	// beating is true for a serving member of a fleet.
 	beating bool
 
-	jobs chan *job
+	jobs   chan *job
+	claims claims
 	// away is set while a fleet's store is failing.
 	away   atomic.Bool
 	closed chan struct{}
@@ -98,7 +99,7 @@ func New(ctx context.Context, c Config) (*Service, error) {
 	if c.Outage == 0 {
 		c.Outage = policy.DefaultOutage
 	}
-	s := &Service{config: c, store: c.Store, session: newID("s"), jobs: make(chan *job, maxGroup), closed: make(chan struct{})}
+	s := &Service{config: c, store: c.Store, session: newID("s"), jobs: make(chan *job, maxGroup), claims: claims{}, closed: make(chan struct{})}
 	var err error
 	switch {
 	case c.Store != nil:

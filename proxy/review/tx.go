@@ -47,6 +47,7 @@ type tx struct {
 	head
 	now    time.Time
 	reader store.Reader
+	claims claims
 	writes []store.Entry
 	// dirty makes the transaction commit even if it has no writes.
 	dirty bool

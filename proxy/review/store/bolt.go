@@ -50,7 +50,7 @@ func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	b := &Bolt{db: db, now: now}
-	b.recent.Store(newRecent())
+	b.recent.Store(newRecent(0))
 	if err := b.load(context.Background()); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
 	}
@@ -89,7 +89,7 @@ func (b *Bolt) read(own changes, fn func(*boltTx) error) error {
 }
 
 // Update implements Store. A transaction that wrote nothing costs no sync.
-func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
+func (b *Bolt) Update(_ context.Context, want []Key, fn func(Writer) error) error {
 	b.writing.Lock()
 	defer b.writing.Unlock()
 	if b.journal == nil {
@@ -98,7 +98,7 @@ func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
 			return err
 		}
 	}
-	own := changes{}
+	own := make(changes, 2*len(want))
 	if err := b.read(own, func(tx *boltTx) error { return fn(tx) }); err != nil || len(own) == 0 {
 		return err
 	}

@@ -104,7 +104,7 @@ func (b *Bolt) moveUpTo(mark durable.Mark) error {
 	}
 	if err == nil {
 		b.stored = mark
-		b.recent.Store(newRecent())
+		b.recent.Store(newRecent(len(b.recent.Load().changes)))
 	}
 	return err
 }
@@ -127,7 +127,7 @@ func (b *Bolt) standAlone() error {
 		return err
 	}
 	b.marked = false
-	b.recent.Store(newRecent())
+	b.recent.Store(newRecent(0))
 	_ = os.Remove(b.journalPath()) // one that the file does not name is never read
 	return nil
 }

@@ -31,7 +31,7 @@ type recent struct {
 	changes
 }
 
-func newRecent() *recent { return &recent{changes: changes{}} }
+func newRecent(room int) *recent { return &recent{changes: make(changes, room)} }
 
 func (r *recent) add(c changes) {
 	r.Lock()
