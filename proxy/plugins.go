@@ -241,13 +241,13 @@ func (p peer) Facts() chain.PeerFacts {
 	return chain.PeerFacts{Address: f.Address, Key: f.Key, Identity: f.Identity, Route: p.x.Binding.Route.Name}
 }
 
-func (p peer) Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error) {
+func (p peer) Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request, rechecks ...chain.LastCheck) (*http.Response, error) {
 	x, asked := p.x, p.Facts()
 	if err := x.reconnect(); err != nil {
 		return nil, err
 	}
 	part := x.sibling(purpose, req.Clone(ctx))
-	part.conn, part.facts, x.conn = x.conn, x.facts, nil
+	part.conn, part.facts, part.Recheck, x.conn = x.conn, x.facts, rechecks, nil
 	resp, err := part.runPart(ctx, func(ctx context.Context, _ *chain.Exchange) (*http.Response, error) {
 		if _, err := part.ReadBody(ctx); err != nil {
 			return nil, err

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
+	"github.com/waybill-proxy/waybill/receipts/durable"
 )
 
 type pluginFunc func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error)
@@ -42,10 +44,14 @@ func (r *rig) policy(more string) *policy.Policy {
 }
 
 func newRig(t *testing.T, config Config, handler http.Handler) *rig {
+	return newRigOn(t, durable.Direct, config, handler)
+}
+
+func newRigOn(t *testing.T, disk durable.Disk, config Config, handler http.Handler) *rig {
 	dir := t.TempDir()
 	r := &rig{t: t, origin: testkit.Origin(t, stage.OriginConfig{Handler: handler})}
 	testkit.Check(t, errors.Join(pinning.CreateCA(dir), receipts.Create(filepath.Join(dir, "log"), receipts.Options{Node: "test"})))
-	config.CA, config.Log = testkit.Must(pinning.LoadCA(dir, pinning.CAOptions{}))(t), testkit.Must(receipts.Open(filepath.Join(dir, "log"), receipts.Options{Node: "test"}))(t)
+	config.CA, config.Log = testkit.Must(pinning.LoadCA(dir, pinning.CAOptions{}))(t), testkit.Must(receipts.Open(filepath.Join(dir, "log"), receipts.Options{Node: "test", Disk: disk}))(t)
 	config.Review = testkit.Must(review.New(t.Context(), review.Config{Path: filepath.Join(dir, "review.db"), Log: config.Log, Node: "test", Serving: true}))(t)
 	if config.Policy == nil {
 		config.Policy = r.policy("")
@@ -81,17 +87,26 @@ func TestAPluginThatFailsDenies(t *testing.T) {
 			return next(ctx, x)
 		}
 	}
+	observing := func(check func() error) pluginFunc {
+		return func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
+			x.Observe = append(x.Observe, func(context.Context, chain.Peer) error { return check() })
+			return next(ctx, x)
+		}
+	}
 	for name, c := range map[string]struct {
 		plugin pluginFunc
 		want   string
 		hits   int
 	}{
-		"an error":             {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { return nil, private }, "internal_error", 0},
-		"a panic":              {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { panic(private) }, "internal_error", 0},
-		"nothing":              {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { return nil, nil }, "internal_error", 0},
-		"an error in Confirm":  {confirming(func() error { return private }), "internal_error", 0},
-		"a panic in Confirm":   {confirming(func() error { panic(private) }), "internal_error", 0},
-		"a Confirm that holds": {confirming(func() error { return nil }), "ok", 1},
+		"an error":              {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { return nil, private }, "internal_error", 0},
+		"a panic":               {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { panic(private) }, "internal_error", 0},
+		"nothing":               {func(context.Context, *chain.Exchange, chain.Next) (*http.Response, error) { return nil, nil }, "internal_error", 0},
+		"an error in Confirm":   {confirming(func() error { return private }), "internal_error", 0},
+		"a panic in Confirm":    {confirming(func() error { panic(private) }), "internal_error", 0},
+		"a Confirm that holds":  {confirming(func() error { return nil }), "ok", 1},
+		"an error in Observe":   {observing(func() error { return private }), "internal_error", 0},
+		"a panic in Observe":    {observing(func() error { panic(private) }), "internal_error", 0},
+		"an Observe that holds": {observing(func() error { return nil }), "ok", 1},
 		"a second send": {func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
 			if first, err := next(ctx, x); err == nil {
 				_ = first.Body.Close()
@@ -105,6 +120,31 @@ func TestAPluginThatFailsDenies(t *testing.T) {
 				t.Errorf("got %s after %d requests, want %s after %d", got, r.origin.Hits(), c.want, c.hits)
 			}
 		})
+	}
+}
+
+func TestOnlyObserveRunsBeforeTheIntentIsDurable(t *testing.T) {
+	for want, syncErr := range map[string]error{"ok": nil, "storage_unavailable": errors.New("the disk failed")} {
+		var held, synced, confirmed atomic.Bool
+		observed := make(chan struct{})
+		// The intent's sync waits for Observe, which therefore must not wait for it.
+		disk := func(op durable.Op, path string, do func() error) error {
+			if op != durable.OpSync || !held.Swap(false) {
+				return durable.Direct(op, path, do)
+			}
+			<-observed
+			defer synced.Store(true)
+			return cmp.Or(syncErr, do())
+		}
+		r := newRigOn(t, disk, Config{Plugins: []chain.Plugin{pluginFunc(func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
+			held.Store(true)
+			x.Observe = append(x.Observe, func(context.Context, chain.Peer) error { close(observed); return nil })
+			x.Confirm = append(x.Confirm, func(context.Context, chain.Peer) error { confirmed.Store(synced.Load()); return nil })
+			return next(ctx, x)
+		})}}, nil)
+		if got, sent := r.post(r.origin.URL("a.test")), syncErr == nil; got != want || confirmed.Load() != sent || (r.origin.Bytes() > 0) != sent {
+			t.Errorf("got %s, with %d bytes at the origin; confirmed after the sync: %t", got, r.origin.Bytes(), confirmed.Load())
+		}
 	}
 }
 

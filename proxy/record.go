@@ -44,17 +44,23 @@ func (x *exchange) noteFacts() {
 }
 
 // recordIntent returns once the log holds, durably, what is about to be sent.
+// The Observe hooks run meanwhile, so that their requests share its sync.
 func (x *exchange) recordIntent() error {
 	// An append that fails may still reach the disk, and then needs its receipt.
 	x.recorded = true
 	x.noteFacts()
 	r := x.Record
+	if len(x.Observe) > 0 {
+		r = new(*r)
+	}
 	r.Kind, r.ID, r.ReceiptID = receipts.KindIntent, "", x.id
-	err := x.server.config.Log.Append(r)
+	intent := x.server.config.Log.Start(r)
+	observed := x.consult(x.Observe)
+	err := intent.Wait()
 	if r.Kind, r.ID, r.ReceiptID = receipts.KindReceipt, x.id, ""; err != nil {
 		return x.server.storageFailure(err)
 	}
-	return nil
+	return observed
 }
 
 func (s *Server) storageFailure(err error) *denial.Error {

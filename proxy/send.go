@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/waybill-proxy/waybill/proxy/chain"
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/upstream"
@@ -43,7 +44,7 @@ func (x *exchange) send() (*http.Response, error) {
 }
 
 func (x *exchange) attempt(again bool) (*http.Response, error) {
-	if len(x.Confirm) > 0 {
+	if len(x.Observe)+len(x.Confirm) > 0 {
 		x.Departed = time.Now()
 	}
 	if x.conn == nil {
@@ -56,7 +57,7 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 	if err := x.recordIntent(); err != nil {
 		return nil, err
 	}
-	if err := x.confirm(); err != nil {
+	if err := x.consult(x.Confirm); err != nil {
 		return nil, err
 	}
 	if !x.conn.Alive() {
@@ -87,12 +88,15 @@ func (x *exchange) attempt(again bool) (*http.Response, error) {
 	return resp, x.gateRedirect(resp)
 }
 
-// confirm runs the plugins' live checks. If a connection had to be replaced
+// consult runs the plugins' live checks. If a connection had to be replaced
 // meanwhile and another peer answered, what they saw is void and all starts again.
-func (x *exchange) confirm() (err error) {
+func (x *exchange) consult(checks []chain.LiveCheck) (err error) {
+	if len(checks) == 0 {
+		return nil
+	}
 	checked := peer{x}.Facts()
-	for _, confirm := range x.Confirm {
-		if err = confirm(x.ctx, peer{x}); err != nil {
+	for _, check := range checks {
+		if err = check(x.ctx, peer{x}); err != nil {
 			break
 		}
 	}
@@ -137,7 +141,7 @@ func (x *exchange) recheck() error {
 	if refusal != nil {
 		return refusal
 	}
-	governed := x.parent != nil || len(x.Confirm)+len(x.Recheck) > 0 || x.Binding.MCP != nil || match.Binding.MCP != nil
+	governed := x.parent != nil || len(x.Observe)+len(x.Confirm)+len(x.Recheck) > 0 || x.Binding.MCP != nil || match.Binding.MCP != nil
 	if governed && x.clientGone() {
 		return denial.ClientLeft.Hintf("the client left before the call was sent")
 	}

@@ -53,28 +53,39 @@ func (p *pending) release() {
 
 // Append adds r to the log, sets the fields that the log owns, and returns nil
 // only once it is durable. Records that wait at the same time share one sync.
-func (l *Log) Append(r *Record) error {
+func (l *Log) Append(r *Record) error { return l.Start(r).Wait() }
+
+// An Appending is an Append that is under way.
+type Appending struct{ p *pending }
+
+// Start begins an Append. The log has the use of r until Wait has returned.
+func (l *Log) Start(r *Record) Appending {
 	p, err := newPending(r)
-	defer p.release()
-	if err != nil {
-		return err
+	if p.err = err; err != nil {
+		return Appending{p}
 	}
-	return l.await(p)
+	return l.start(p)
 }
 
-func (l *Log) await(p *pending) error {
+func (l *Log) start(p *pending) Appending {
 	l.mu.Lock()
+	defer l.mu.Unlock()
 	if l.closed {
-		l.mu.Unlock()
-		return ErrClosed
+		p.err = ErrClosed
+		return Appending{p}
 	}
 	p.done.Add(1)
 	l.queue = append(l.queue, p)
 	l.waiting++
-	l.mu.Unlock()
 	l.writer.wake()
-	p.done.Wait()
-	return p.err
+	return Appending{p}
+}
+
+// Wait returns what Append would. It is called once.
+func (a Appending) Wait() error {
+	defer a.p.release()
+	a.p.done.Wait()
+	return a.p.err
 }
 
 // AppendLater takes r over and returns at once. The record shares the next
@@ -128,7 +139,7 @@ func (l *Log) Flush() error {
 	idle := l.waiting == 0 && !l.closed
 	l.mu.Unlock()
 	if !idle {
-		if err := l.await(new(pending)); err != nil {
+		if err := l.start(new(pending)).Wait(); err != nil {
 			_ = l.flush() // what is durable can still be signed
 			return err
 		}

@@ -4,7 +4,7 @@
 // is resolved. It prepares (parses, rewrites, waits), asks for the later checks
 // that it needs, and calls next. Past the last plugin the proxy goes on:
 //
-//	resolve → connect, verify peer → record intent → Confirm → Recheck → send → Sent
+//	resolve → connect, verify peer → record intent, Observe → Confirm → Recheck → send → Sent
 //
 // A plugin's error or panic denies the request. A *denial.Error tells the
 // caller why; any other error is logged and shown as internal_error.
@@ -65,12 +65,13 @@ type Exchange struct {
 	// monotonic clock: what began later is no older than its own waiting.
 	Departed time.Time
 
-	// Confirm runs in order once the peer is verified and the intent is
-	// durable. It runs again if an unused connection has to be replaced.
-	Confirm []func(ctx context.Context, peer Peer) error
+	// Observe runs in order once the peer is verified, while the intent is being
+	// written, and Confirm once that is durable. Both run again if an unused
+	// connection has to be replaced.
+	Observe, Confirm []LiveCheck
 	// Recheck runs in order after Confirm, just before the first byte, with the
 	// caller and the policy as they are now. It must not wait for long.
-	Recheck []func(ctx context.Context, caller *policy.Caller, current *policy.Policy) error
+	Recheck []LastCheck
 	// Sent runs once the first write has returned, whether or not it worked.
 	Sent []func()
 	// Done runs when the exchange has ended, for whatever reason, with Record's
@@ -82,6 +83,12 @@ type Exchange struct {
 
 	Gate
 }
+
+// The checks that a plugin can ask for. An error denies the request.
+type (
+	LiveCheck = func(ctx context.Context, peer Peer) error
+	LastCheck = func(ctx context.Context, caller *policy.Caller, current *policy.Policy) error
+)
 
 // Gate is what the proxy does for a plugin during one Exchange.
 type Gate interface {
@@ -112,9 +119,9 @@ type Peer interface {
 	Facts() PeerFacts
 	// Ask sends a request of Waybill's own to this very peer, with the
 	// binding's credential, and records it. Only req's method, headers and
-	// body are used, with the exchange's target. Close the response's body
-	// before asking again or returning from Confirm.
-	Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request) (*http.Response, error)
+	// body are used, with the exchange's target, and rechecks are its Recheck
+	// hooks. Close the response's body before asking again or returning.
+	Ask(ctx context.Context, purpose receipts.Purpose, req *http.Request, rechecks ...LastCheck) (*http.Response, error)
 }
 
 // PeerFacts describe a connection. What was not observed is zero.

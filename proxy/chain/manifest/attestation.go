@@ -76,8 +76,10 @@ func (p *Plugin) current(ctx context.Context, x *chain.Exchange, d *attest.Deplo
 }
 
 func (p *Plugin) inDate(d *attest.Deployment) error {
+	if d == nil {
+		return nil
+	}
 	switch now := p.config.Review.Now(); {
-	case d == nil:
 	case !now.Before(d.ExpiresAt):
 		return denial.AttestationExpired.Hintf("the attestation expired at %s; the deploy pipeline must sign a new one", stamp(d.ExpiresAt))
 	case d.IssuedAt.After(now.Add(clockSkew)):

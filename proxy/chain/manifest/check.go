@@ -135,25 +135,35 @@ func (c *check) firstSight(ctx context.Context, o *observation, live *capability
 func (c *check) guard(x *chain.Exchange) {
 	var o *observation
 	var live *capability
-	x.Confirm = append(x.Confirm, func(ctx context.Context, peer chain.Peer) (err error) {
-		var reuse time.Duration
-		if x.Call.Grant.ReadOnly {
-			reuse = x.Binding.MCP.ReadOnlyReuse
+	var reuse time.Duration
+	if x.Call.Grant.ReadOnly {
+		reuse = x.Binding.MCP.ReadOnlyReuse
+	}
+	look := func(ctx context.Context, peer chain.Peer, reuse time.Duration) (err error) {
+		if o, err = c.plugin.observe(ctx, x, peer, reuse); err != nil {
+			return c.unobserved(x, err)
 		}
-		for {
-			if o, err = c.plugin.observe(ctx, x, peer, reuse); err != nil {
-				return c.unobserved(x, err)
-			}
-			live = c.plugin.capability(x, o, x.Call.Name)
+		live = c.plugin.capability(x, o, x.Call.Name)
+		return nil
+	}
+	if reuse == 0 {
+		x.Observe = append(x.Observe, func(ctx context.Context, peer chain.Peer) error { return look(ctx, peer, 0) })
+	}
+	x.Confirm = append(x.Confirm, func(ctx context.Context, peer chain.Peer) error {
+		if reuse > 0 {
+			err := look(ctx, peer, reuse)
 			// An older observation may let a call through, but only a fresh one stops it.
-			if reuse == 0 || !stops(compare(c.manifest, live), x.Binding.MCP, x.Call.Tool, live) && c.plugin.current(ctx, x, o.deployment) == nil {
-				if len(o.pages) > 1 || o.pages[0].weight() > lightPage {
-					x.Sent = append(x.Sent, func() { o = nil }) // a slow call must not hold a large list
-				}
-				return cmp.Or(c.judge(ctx, x, o, live), c.withdrawn(x.Caller))
+			if err == nil && (stops(compare(c.manifest, live), x.Binding.MCP, x.Call.Tool, live) || c.plugin.current(ctx, x, o.deployment) != nil) {
+				err = look(ctx, peer, 0)
 			}
-			reuse = 0
+			if err != nil {
+				return err
+			}
 		}
+		if len(o.pages) > 1 || o.pages[0].weight() > lightPage {
+			x.Sent = append(x.Sent, func() { o = nil }) // a slow call must not hold a large list
+		}
+		return cmp.Or(c.judge(ctx, x, o, live), c.withdrawn(x.Caller))
 	})
 	x.Recheck = append(x.Recheck, func(ctx context.Context, caller *policy.Caller, current *policy.Policy) error {
 		if err := c.plugin.config.Review.Err(); err != nil {
@@ -207,19 +217,19 @@ func (c *check) judge(ctx context.Context, x *chain.Exchange, o *observation, li
 		c.note(live, differences, denial.DenyContractDrift)
 		return c.drift(ctx, x, live, differences)
 	}
-	if !p.config.Review.Now().Before(m.ExpiresAt) {
-		c.note(live, differences, denial.NewApprovalRequired)
+	if c.note(live, differences, receipts.DispatchAllowed); !c.latest.CheckedAt.Before(m.ExpiresAt) {
+		c.latest.Decision = denial.NewApprovalRequired
 		return c.refer(ctx, x, live, denial.ManifestExpired.Hintf("manifest %s expired at %s", m.ID, stamp(m.ExpiresAt)))
 	}
 	if err := p.strayRules(x, o); err != nil {
-		c.note(live, differences, denial.DispatchBlocked)
+		c.latest.Decision = denial.DispatchBlocked
 		return err
 	}
-	if c.note(live, differences, receipts.DispatchAllowed); !o.began.IsZero() && o.began.Before(x.Departed) {
+	if !o.left.IsZero() && o.left.Before(x.Departed) {
 		c.latest.ObservedAt = o.at
 	}
 	if len(differences) == 0 {
-		p.matched(ctx, x, m, o.at)
+		p.matched(ctx, x, m, o)
 	} else if _, err := p.ask(ctx, x, live, m); err != nil {
 		p.config.Logger.Warn().Err(err).Str("server", x.Binding.Name()).Msg("no review could be opened for a change of wording")
 	}
@@ -272,8 +282,12 @@ func (c *check) note(live *capability, differences []receipts.Difference, decisi
 
 // conclude puts the newest evidence in x's receipt.
 func (c *check) conclude(x *chain.Exchange, dispatched bool) {
-	if c.latest != nil {
-		evidence := *c.latest
-		evidence.Dispatched, x.Record.CapabilityCheck = dispatched, &evidence
+	evidence := c.latest
+	if evidence == nil {
+		return
 	}
+	if x != c.x {
+		evidence = new(*evidence) // the whole call may end with the same
+	}
+	evidence.Dispatched, x.Record.CapabilityCheck = dispatched, evidence
 }

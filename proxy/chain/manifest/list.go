@@ -63,7 +63,8 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 	if request := x.RPC.Message; request != nil && listed.cursor != nil && mcp.Equal(listed.cursor, request.Params.Get("cursor")) {
 		return nil, denial.MCPReplyUnreadable.Hintf("the server's reply was withheld: %v", errCursorLoop)
 	}
-	o := &observation{at: p.config.Review.Now(), peer: l.peer, pages: []*page{listed}}
+	o := p.newObservation(x, l.peer)
+	o.pages = []*page{listed}
 	// With no sound attestation there is nothing to approve, and each call says why.
 	o.deployment, err = p.attestation(l.ctx, x, l.peer)
 	if err == nil {
@@ -92,7 +93,7 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 				})
 			}
 		} else if err == nil {
-			p.matched(l.ctx, x, manifest, o.at)
+			p.matched(l.ctx, x, manifest, o)
 		}
 		if manifest == nil {
 			continue

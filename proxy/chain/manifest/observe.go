@@ -13,20 +13,27 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/attest"
 	"github.com/waybill-proxy/waybill/proxy/chain"
 	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // An observation is what one peer said, once, to one caller's credentials.
 type observation struct {
-	// began orders it among calls, by the monotonic clock; at is for receipts.
-	began, at time.Time
+	// left is when its first request was about to leave, by the monotonic clock.
+	// It is zero until then, and Plugin.starting guards it. at is for receipts.
+	left, at time.Time
+	audience uint16
 	// done is closed once the rest is set.
 	done       chan struct{}
 	ok         bool
 	peer       chain.PeerFacts
 	pages      []*page
 	deployment *attest.Deployment
+}
+
+func (p *Plugin) newObservation(x *chain.Exchange, peer chain.PeerFacts) *observation {
+	return &observation{at: p.config.Review.Now(), audience: audienceOf(x.Request), peer: peer}
 }
 
 // A viewpoint is a digest of all that could change what a server lists.
@@ -67,17 +74,19 @@ func audienceOf(r *http.Request) uint16 {
 }
 
 // observe returns what peer says now. Calls from one viewpoint share a fetch
-// that began after each had done its waiting, and so is as fresh as its own
+// that leaves after each has done its waiting, and so is as fresh as its own
 // would be. One that is up to reuse older will also do.
 func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer, reuse time.Duration) (*observation, error) {
 	facts := peer.Facts()
 	key := viewpointOf(x, facts)
 	begin := func() *observation {
-		return &observation{began: time.Now(), at: p.config.Review.Now(), done: make(chan struct{}), peer: facts}
+		o := p.newObservation(x, facts)
+		o.done = make(chan struct{})
+		return o
 	}
 	p.starting.Lock()
 	o, _ := p.observations.Get(key)
-	share := o != nil && (!o.over() || o.ok) && (o.began.After(x.Departed) || reuse > 0 && p.config.Review.Now().Sub(o.at) < reuse)
+	share := o != nil && (o.serves(x.Departed) || reuse > 0 && (!o.over() || o.ok) && p.config.Review.Now().Sub(o.at) < reuse)
 	if !share {
 		o = begin()
 		p.observations.Put(key, o, observationBytes)
@@ -98,9 +107,17 @@ func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer
 		o = begin()
 	}
 	defer close(o.done)
+	leaving := func(context.Context, *policy.Caller, *policy.Policy) error {
+		p.starting.Lock()
+		defer p.starting.Unlock()
+		if o.left.IsZero() {
+			o.left = time.Now()
+		}
+		return nil
+	}
 	err := p.fill(ctx, x, o, func(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
 		req := &http.Request{Method: http.MethodPost, URL: x.Request.URL, Header: header, Body: io.NopCloser(bytes.NewReader(body)), ContentLength: int64(len(body))}
-		return peer.Ask(ctx, receipts.PurposeContractCheck, req)
+		return peer.Ask(ctx, receipts.PurposeContractCheck, req, leaving)
 	})
 	size := observationBytes
 	for _, page := range o.pages {
@@ -127,10 +144,18 @@ func (o *observation) over() bool {
 	}
 }
 
+// serves reports whether o is, or may yet be, as fresh as a fetch made at departed.
+func (o *observation) serves(departed time.Time) bool {
+	if o.over() {
+		return o.ok && o.left.After(departed)
+	}
+	return o.left.IsZero() || o.left.After(departed)
+}
+
 // survey observes the server before the call has a connection. It decides what
 // to ask a reviewer, and never that a call may be sent.
 func (p *Plugin) survey(ctx context.Context, x *chain.Exchange, next chain.Next) (*observation, error) {
-	o := &observation{at: p.config.Review.Now()}
+	o := p.newObservation(x, chain.PeerFacts{})
 	return o, p.fill(ctx, x, o, func(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
 		fork := x.Fork(receipts.PurposeContractCheck)
 		fork.Request.Header, fork.Record.Tool = header.Clone(), ""

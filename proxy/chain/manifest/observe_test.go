@@ -6,9 +6,12 @@ import (
 	"io"
 	"net/http"
 	"path/filepath"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/waybill-proxy/waybill/fixtures/testkit"
 	"github.com/waybill-proxy/waybill/proxy/chain"
 	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -21,11 +24,24 @@ type countingPeer struct {
 	key   string
 	asked int
 	down  bool
+	// before and after, if set, run on either side of the moment at which a question leaves.
+	before, after func()
 }
 
 func (p *countingPeer) Facts() chain.PeerFacts { return chain.PeerFacts{Key: p.key} }
 
-func (p *countingPeer) Ask(_ context.Context, _ receipts.Purpose, req *http.Request) (*http.Response, error) {
+func (p *countingPeer) Ask(ctx context.Context, _ receipts.Purpose, req *http.Request, rechecks ...chain.LastCheck) (*http.Response, error) {
+	if p.before != nil {
+		p.before()
+	}
+	for _, recheck := range rechecks {
+		if err := recheck(ctx, nil, nil); err != nil {
+			return nil, err
+		}
+	}
+	if p.after != nil {
+		p.after()
+	}
 	if p.asked++; p.down {
 		return nil, errors.New("down")
 	}
@@ -56,6 +72,25 @@ func TestWhichCallsShareAFetch(t *testing.T) {
 		}
 	}
 	later := time.Now().Add(time.Hour)
+	for _, hasLeft := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			p, first, second := New(Config{Review: reviews}), &countingPeer{}, &countingPeer{}
+			var joining sync.WaitGroup
+			arrive := func() {
+				x := call()
+				x.Departed = time.Now()
+				joining.Go(func() { testkit.Must(p.observe(t.Context(), x, second, 0))(t) })
+				synctest.Wait()
+			}
+			if first.before = arrive; hasLeft {
+				first.before, first.after = nil, arrive
+			}
+			testkit.Must(p.observe(t.Context(), call(), first, 0))(t)
+			if joining.Wait(); (second.asked == 1) != hasLeft {
+				t.Errorf("a call that came during a fetch made %d of its own; the fetch had left: %t", second.asked, hasLeft)
+			}
+		})
+	}
 	for _, c := range []struct {
 		name      string
 		firstDown bool
@@ -63,7 +98,7 @@ func TestWhichCallsShareAFetch(t *testing.T) {
 		second    func(*chain.Exchange, *countingPeer)
 		shares    bool
 	}{
-		{"one that had set out before the fetch began", false, 0, func(x *chain.Exchange, _ *countingPeer) { x.Request.Header.Set("Idempotency-Key", "2") }, true},
+		{"one that had set out before the fetch left", false, 0, func(x *chain.Exchange, _ *countingPeer) { x.Request.Header.Set("Idempotency-Key", "2") }, true},
 		{"one that set out after", false, 0, func(x *chain.Exchange, _ *countingPeer) { x.Departed = later }, false},
 		{"one that may reuse", false, time.Minute, func(x *chain.Exchange, _ *countingPeer) { x.Departed = later }, true},
 		{"another credential", false, time.Minute, func(x *chain.Exchange, _ *countingPeer) { x.Request.Header.Set("Authorization", "b") }, false},

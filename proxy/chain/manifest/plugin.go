@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/rs/zerolog"
 
@@ -141,9 +140,9 @@ func (p *Plugin) ask(ctx context.Context, x *chain.Exchange, live *capability, o
 }
 
 // matched withdraws the renewal of m, if the server has gone back to it.
-func (p *Plugin) matched(ctx context.Context, x *chain.Exchange, m *review.Manifest, seen time.Time) {
-	match := review.Match{ManifestID: m.ID, Principal: x.Caller.Principal, Tenant: x.Caller.Tenant, Audience: audienceOf(x.Request)}
-	if err := p.config.Review.Matched(ctx, match, seen); err != nil {
+func (p *Plugin) matched(ctx context.Context, x *chain.Exchange, m *review.Manifest, o *observation) {
+	match := review.Match{ManifestID: m.ID, Principal: x.Caller.Principal, Tenant: x.Caller.Tenant, Audience: o.audience}
+	if err := p.config.Review.Matched(ctx, match, o.at); err != nil {
 		p.config.Logger.Warn().Err(err).Str("server", x.Binding.Name()).Msg("a renewal may stay pending, though the server matches its manifest")
 	}
 }
