@@ -74,8 +74,8 @@ func (x *exchange) learnTunnel() {
 }
 
 // splice relays both ways until both have ended, and then ends the exchange
-// and the client. It returns at once: two new goroutines hold less stack than
-// the one that got this far.
+// and the client. It returns at once: new goroutines hold less stack than the
+// one that got this far.
 func (x *exchange) splice(near, far net.Conn) {
 	c := x.client
 	c.reader.Return()
@@ -83,20 +83,23 @@ func (x *exchange) splice(near, far net.Conn) {
 	_ = near.SetDeadline(time.Time{})
 	var ended atomic.Int32
 	relay := func(to, from net.Conn, count *atomic.Int64) {
-		readErr, writeErr := wire.Relay(to, from, func(n int) error { return x.carry(count, n) })
-		if from == far && readErr != nil && ended.Load() == 0 {
-			x.cut(denial.ResponseIncomplete.Hintf("the stream from %s broke", x.Origin))
-		} else if readErr != nil || writeErr != nil {
-			x.cut(errClientGone)
+		r := &wire.Relay{To: to, From: from, Count: func(n int) error { return x.carry(count, n) }}
+		r.Done = func(readErr, writeErr error) {
+			if from == far && readErr != nil && ended.Load() == 0 {
+				x.cut(denial.ResponseIncomplete.Hintf("the stream from %s broke", x.Origin))
+			} else if readErr != nil || writeErr != nil {
+				x.cut(errClientGone)
+			}
+			if ended.Add(1) == 2 {
+				x.endSplice(far)
+			}
 		}
-		if ended.Add(1) == 2 {
-			x.endSplice(far)
-		}
+		r.Start()
 	}
 	x.answered = true
 	x.spliced.Store(true)
-	go relay(far, near, &x.sent)
-	go relay(near, far, &x.received)
+	relay(far, near, &x.sent)
+	relay(near, far, &x.received)
 }
 
 func (x *exchange) endSplice(far net.Conn) {

@@ -58,17 +58,22 @@ func Relay(l net.Listener, dial func(net.Conn) (net.Conn, error)) {
 				return
 			}
 			defer far.Close()
-			sent := make(chan struct{})
-			go func() { pour(far, near); close(sent) }()
-			pour(near, far)
+			sent, received := pour(far, near), pour(near, far)
 			<-sent
+			<-received
 		}()
 	}
 }
 
-// pour copies until from ends, and passes that end on.
-func pour(to, from net.Conn) {
-	if readErr, writeErr := wire.Relay(to, from, func(int) error { return nil }); readErr != nil || writeErr != nil {
-		wire.Reset(to)
-	}
+// pour starts to copy until from ends, and passes that end on.
+func pour(to, from net.Conn) <-chan struct{} {
+	ended := make(chan struct{})
+	r := &wire.Relay{To: to, From: from, Count: func(int) error { return nil }, Done: func(readErr, writeErr error) {
+		if readErr != nil || writeErr != nil {
+			wire.Reset(to)
+		}
+		close(ended)
+	}}
+	r.Start()
+	return ended
 }

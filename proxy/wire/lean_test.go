@@ -13,11 +13,16 @@ import (
 	"github.com/waybill-proxy/waybill/fixtures/testkit"
 )
 
-func leanPair(t *testing.T, early string) (near, far net.Conn) {
+func socketPair(t *testing.T) (near, far net.Conn) {
 	listener := testkit.Must(net.Listen("tcp", "127.0.0.1:0"))(t)
 	defer listener.Close()
 	near, far = testkit.Must(net.Dial("tcp", listener.Addr().String()))(t), testkit.Must(listener.Accept())(t)
 	t.Cleanup(func() { _ = errors.Join(near.Close(), far.Close()) })
+	return near, far
+}
+
+func leanPair(t *testing.T, early string) (near, far net.Conn) {
+	near, far = socketPair(t)
 	return Lean(Prefixed(near, []byte(early))), Lean(far)
 }
 

@@ -4,87 +4,127 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"syscall"
+	"time"
 )
 
 const relayBufferSize = 256 << 10
 
 var relayBuffers = sync.Pool{New: func() any { return new([relayBufferSize]byte) }}
 
-// Relay copies from one connection to the other until the first ends, and
-// passes that end on. It reports each piece to count, which may wait or refuse.
-// Between pieces it holds no buffer, so an idle tunnel costs little memory.
-func Relay(to, from net.Conn, count func(n int) error) (readErr, writeErr error) {
-	forward := func(p []byte) error {
-		if writeErr = count(len(p)); writeErr == nil {
-			writeErr = write(to, p)
-		}
-		return writeErr
-	}
-	from, early := Unprefixed(from)
-	err := forward(early)
-	if socket, ok := from.(*net.TCPConn); ok && err == nil {
-		err = relaySocket(socket, forward)
-	} else if err == nil {
-		err = relayStream(from, forward)
-	}
-	if writeErr != nil {
-		return nil, writeErr
-	}
-	if errors.Is(err, io.EOF) {
-		CloseWrite(to)
-		return nil, nil
-	}
-	return err, nil
+// shift is how long one goroutine relays a socket. Its stack grows with the work,
+// and a new one that only waits needs half as much.
+const shift = 100 * time.Millisecond
+
+// A Relay copies from one connection to the other until the first ends, and
+// passes that end on. Between pieces it holds no buffer, so an idle tunnel costs
+// little memory. It takes over From's read deadline.
+type Relay struct {
+	To, From net.Conn
+	// Count is told of each piece, and may wait or refuse.
+	Count func(n int) error
+	// Done is called at the end. Both errors are nil if that was a clean one.
+	Done func(readErr, writeErr error)
+
+	writeErr error
+	raw      syscall.RawConn
+	// try is read as a value, and these are what it last got.
+	try     func(fd uintptr) bool
+	buffer  *[relayBufferSize]byte
+	n       int
+	readErr error
 }
 
-func relaySocket(from *net.TCPConn, forward func([]byte) error) error {
-	raw, err := from.SyscallConn()
-	if err != nil {
-		return err
+// Start has r run in the background.
+func (r *Relay) Start() { go r.begin() }
+
+func (r *Relay) begin() {
+	var early []byte
+	r.From, early = Unprefixed(r.From)
+	err := r.forward(early)
+	if socket, ok := r.From.(*net.TCPConn); ok && err == nil {
+		r.raw, r.try = SocketOf(socket).raw, r.read
+		r.beginShift()
+		r.copySocket(true)
+		return
+	} else if err == nil {
+		err = r.copyStream()
 	}
-	var (
-		buffer  *[relayBufferSize]byte
-		n       int
-		readErr error
-	)
-	read := func(fd uintptr) bool {
-		buffer = relayBuffers.Get().(*[relayBufferSize]byte)
-		for readErr = syscall.EINTR; errors.Is(readErr, syscall.EINTR); {
-			n, readErr = syscall.Read(int(fd), buffer[:])
-		}
-		if n <= 0 {
-			relayBuffers.Put(buffer)
-			buffer = nil
-		}
-		return !errors.Is(readErr, syscall.EAGAIN)
-	}
+	r.end(err)
+}
+
+func (r *Relay) beginShift() { _ = r.From.SetReadDeadline(time.Now().Add(shift)) }
+
+func (r *Relay) copySocket(working bool) {
+	var err error
 	for err == nil {
-		switch err = raw.Read(read); {
+		switch err = r.raw.Read(r.try); {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			_ = r.From.SetReadDeadline(time.Time{})
+			go r.copySocket(false)
+			return
 		case err != nil:
-		case readErr != nil:
-			err = readErr
-		case n == 0:
+		case r.readErr != nil:
+			err = r.readErr
+		case r.n == 0:
 			err = io.EOF
 		default:
-			err = forward(buffer[:n])
-			relayBuffers.Put(buffer)
+			if !working {
+				working = true
+				r.beginShift()
+			}
+			err = r.forward(r.buffer[:r.n])
+			r.returnBuffer()
 		}
 	}
-	return err
+	r.end(err)
 }
 
-func relayStream(from io.Reader, forward func([]byte) error) error {
+func (r *Relay) read(fd uintptr) (done bool) {
+	r.buffer = relayBuffers.Get().(*[relayBufferSize]byte)
+	for r.readErr = syscall.EINTR; errors.Is(r.readErr, syscall.EINTR); {
+		r.n, r.readErr = syscall.Read(int(fd), r.buffer[:])
+	}
+	if r.n <= 0 {
+		r.returnBuffer()
+	}
+	return !errors.Is(r.readErr, syscall.EAGAIN)
+}
+
+func (r *Relay) returnBuffer() {
+	relayBuffers.Put(r.buffer)
+	r.buffer = nil
+}
+
+func (r *Relay) copyStream() error {
 	buffer := Borrow()
 	defer buffer.Return()
 	for {
-		n, readErr := from.Read(buffer.Bytes)
-		if err := forward(buffer.Bytes[:n]); err != nil {
+		n, readErr := r.From.Read(buffer.Bytes)
+		if err := r.forward(buffer.Bytes[:n]); err != nil {
 			return err
 		}
 		if readErr != nil {
 			return readErr
 		}
 	}
+}
+
+func (r *Relay) forward(p []byte) error {
+	if r.writeErr = r.Count(len(p)); r.writeErr == nil {
+		r.writeErr = write(r.To, p)
+	}
+	return r.writeErr
+}
+
+func (r *Relay) end(err error) {
+	if r.writeErr != nil {
+		err = nil
+	} else if errors.Is(err, io.EOF) {
+		CloseWrite(r.To)
+		err = nil
+	}
+	r.Done(err, r.writeErr)
 }
