@@ -32,9 +32,9 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 	if err := s.Err(); err != nil {
 		return op, err
 	}
-	want := c.Operation
-	name := want.operationName(want.ID)
-	keys := append(make([]store.Key, 0, 4), operations.key(name), retired.key(name), effects.key(want.name(want.EffectHash)))
+	want := &c.Operation
+	name, effect := want.operationName(want.ID), want.name(want.EffectHash)
+	keys := append(make([]store.Key, 0, 4), operations.key(name), retired.key(name), effects.key(effect))
 	if want.ManifestID != "" {
 		keys = append(keys, grants.key(want.ManifestID))
 	}
@@ -44,7 +44,7 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 	var refusal error
 	if err := s.update(ctx, keys, func(t *tx) error {
 		var e *entry
-		if e, refusal = s.claim(t, c); e != nil {
+		if e, refusal = s.claim(t, &c, name, effect); e != nil {
 			op = e.Operation
 			op.Attempts = slices.Clone(op.Attempts)
 		}
@@ -55,17 +55,17 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 	return op, refusal
 }
 
-func (s *Service) claim(t *tx, c Claim) (*entry, error) {
+func (s *Service) claim(t *tx, c *Claim, name, effect string) (*entry, error) {
 	want := c.Operation
-	e := t.operation(want.Scope, want.ID)
+	e := t.operation(want.Scope, want.ID, name)
 	if e == nil {
-		e = &entry{Operation: Operation{State: NotSent, EffectHash: want.EffectHash}}
+		e = &entry{Operation: Operation{State: NotSent, EffectHash: want.EffectHash}, key: name, effect: effect}
 	}
 	if err := e.admits(&want); err != nil {
 		return e, err
 	}
 	if c.Exclusive {
-		for _, other := range t.unfinished(want.name(want.EffectHash)) {
+		for _, other := range t.unfinished(effect) {
 			if other.State.underway() {
 				blocker := t.entry(other.Name)
 				return blocker, blocker.conflict()
@@ -85,12 +85,12 @@ func (s *Service) claim(t *tx, c Claim) (*entry, error) {
 	if refusal == nil {
 		e.State, e.Session, e.Lapsed = Sending, s.session, false
 		// If the commit is in doubt nothing is sent, so the claim is taken back.
-		t.amends = amend(want.Scope, want.ID, before)
+		t.amends = amend(name, before)
 	} else {
 		attempt.State, attempt.Reason = NotSent, denial.From(refusal).Reason
 	}
 	e.attempt(attempt)
-	if name := t.write(e); refusal == nil {
+	if t.write(e); refusal == nil {
 		t.claims[name] = storedEntry{e, t.raw(operations.key(name))}
 	}
 	return e, refusal
@@ -154,11 +154,12 @@ func (s *Service) Settle(ctx context.Context, scope Scope, id string, with Settl
 	if len(with.Result) > MaxResult || !with.Result.IsValid(jsontext.AllowInvalidUTF8(true)) {
 		with.Result = nil
 	}
+	name := scope.operationName(id)
 	return s.submit(ctx, &job{
-		want:   []store.Key{operations.key(scope.operationName(id))},
-		amends: amend(scope, id, with),
+		want:   []store.Key{operations.key(name)},
+		amends: amend(name, with),
 		rule: func(t *tx) error {
-			e := t.entry(scope.operationName(id))
+			e := t.entry(name)
 			if e == nil {
 				return fmt.Errorf("operation %q: %w", id, ErrNotFound)
 			}
@@ -172,9 +173,9 @@ func (s *Service) Settle(ctx context.Context, scope Scope, id string, with Settl
 }
 
 // amend settles an attempt only if it still waits for that, so it is safe to repeat.
-func amend(scope Scope, id string, with Settlement) rule {
+func amend(name string, with Settlement) rule {
 	return func(t *tx) error {
-		if e := t.entry(scope.operationName(id)); e != nil && e.awaits(with) {
+		if e := t.entry(name); e != nil && e.awaits(with) {
 			t.conclude(e, with)
 		}
 		return nil

@@ -105,6 +105,15 @@ type entry struct {
 
 	// handle is the TaskID that is indexed.
 	handle string
+	// key and effect are its names in the tables, once they have been needed.
+	key, effect string
+}
+
+func (e *entry) names() (key, effect string) {
+	if e.key == "" {
+		e.key, e.effect = e.operationName(e.ID), e.name(e.EffectHash)
+	}
+	return e.key, e.effect
 }
 
 // An unfinished names one operation that has an effect hash.
@@ -121,8 +130,7 @@ var (
 )
 
 // operation returns nil if the ledger has never held it.
-func (t *tx) operation(scope Scope, id string) *entry {
-	name := scope.operationName(id)
+func (t *tx) operation(scope Scope, id, name string) *entry {
 	if e := t.entry(name); e != nil {
 		return e
 	}
@@ -160,7 +168,7 @@ func (t *tx) unfinished(effect string) []unfinished {
 
 // index makes e findable by its effect and its handle, or, if gone, no longer.
 func (t *tx) index(e *entry, name string, gone bool) {
-	effect := e.name(e.EffectHash)
+	_, effect := e.names()
 	before := t.unfinished(effect)
 	list := slices.DeleteFunc(before, func(u unfinished) bool { return u.Name == name })
 	if !gone && e.State != Completed && e.State != NotSent {
@@ -181,14 +189,12 @@ func (t *tx) index(e *entry, name string, gone bool) {
 	}
 }
 
-// write stores e, and returns its name.
-func (t *tx) write(e *entry) string {
-	name := e.operationName(e.ID)
+func (t *tx) write(e *entry) {
+	name, _ := e.names()
 	e.UpdatedAt = t.now
 	t.index(e, name, false)
 	t.requeue(e, name)
 	operations.put(t, name, e)
-	return name
 }
 
 func (e *entry) attempt(a Attempt) {
@@ -208,7 +214,7 @@ func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *
 // Operation returns the operation with this id.
 func (s *Service) Operation(ctx context.Context, scope Scope, id string) (Operation, bool, error) {
 	name := scope.operationName(id)
-	return s.lookUp(ctx, []store.Key{operations.key(name), retired.key(name)}, func(t *tx) *entry { return t.operation(scope, id) })
+	return s.lookUp(ctx, []store.Key{operations.key(name), retired.key(name)}, func(t *tx) *entry { return t.operation(scope, id, name) })
 }
 
 // Unfinished returns an operation with this effect that is not over: one that

@@ -103,7 +103,7 @@ func (s *Service) recoverLedger(ctx context.Context, later *Sequel, r *Recovery)
 // catchUpWith gives an operation its history since the backup, and reports whether that completed it.
 // Otherwise it is unknown, even if a person found it not executed: the records may end before a retry.
 func (t *tx) catchUpWith(h history) (completed bool) {
-	e := t.operation(h[0].op.Scope, h[0].op.ID)
+	e := t.operation(h[0].op.Scope, h[0].op.ID, h[0].op.operationName(h[0].op.ID))
 	if e == nil {
 		i := slices.IndexFunc(h, func(s step) bool { return s.verdict != receipts.VerdictNotExecuted })
 		if i < 0 {

@@ -85,7 +85,7 @@ func (b *Bolt) View(_ context.Context, _ []Key, fn func(Reader) error) error {
 func (b *Bolt) read(own changes, fn func(*boltTx) error) error {
 	// In this order, what moves from the journal to the file is seen in one of them.
 	recent := b.recent.Load()
-	return b.db.View(func(tx *bbolt.Tx) error { return fn(&boltTx{own, recent, tx, b.now()}) })
+	return b.db.View(func(tx *bbolt.Tx) error { return fn(&boltTx{own: own, recent: recent, file: tx, now: b.now()}) })
 }
 
 // Update implements Store. A transaction that wrote nothing costs no sync.

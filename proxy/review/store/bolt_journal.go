@@ -20,8 +20,9 @@ import (
 const (
 	// busyAfter is how many commits go straight to the file before a journal is made.
 	busyAfter = 16
-	// moveEvery is small enough that a move fits the space that is kept for a halt.
-	moveEvery = 512 << 10
+	// A move is made when it would add moveBytes to the file, which fits the space
+	// that is kept for a halt, or when the journal holds moveLines.
+	moveBytes, moveLines = 512 << 10, 2 << 20
 )
 
 func (b *Bolt) journalPath() string { return b.db.Path() + ".journal" }
@@ -63,7 +64,7 @@ func (b *Bolt) commit(c changes) error {
 		}
 		return b.store(c)
 	}
-	if used := b.journal.Mark().Position - b.stored.Position; used > moveEvery {
+	if used := b.journal.Mark().Position - b.stored.Position; used > moveLines || b.recent.Load().bytes > moveBytes {
 		if err := b.moveUpTo(b.journal.Mark()); err != nil && used > durable.JournalRoom {
 			return err
 		}

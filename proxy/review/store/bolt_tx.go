@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +28,8 @@ func (c changes) sorted() []Entry {
 type recent struct {
 	sync.RWMutex
 	changes
+	// bytes is about how much they would add to the file.
+	bytes int
 }
 
 func newRecent(room int) *recent { return &recent{changes: make(changes, room)} }
@@ -36,7 +37,18 @@ func newRecent(room int) *recent { return &recent{changes: make(changes, room)} 
 func (r *recent) add(c changes) {
 	r.Lock()
 	defer r.Unlock()
-	maps.Copy(r.changes, c)
+	for k, value := range c {
+		r.bytes += weigh(k, value) - weigh(k, r.changes[k])
+		r.changes[k] = value
+	}
+}
+
+func weigh(k Key, value []byte) int {
+	const perEntry = 16
+	if value == nil {
+		return 0
+	}
+	return perEntry + len(k.Name) + len(value)
 }
 
 // A boltTx reads its own changes, then the recent ones, and then the file.
@@ -45,6 +57,25 @@ type boltTx struct {
 	recent *recent
 	file   *bbolt.Tx
 	now    time.Time
+	// buckets are the file's tables that have been opened.
+	buckets []openTable
+}
+
+type openTable struct {
+	Table
+	*bbolt.Bucket
+}
+
+// bucket returns nil if the file has no such table.
+func (t *boltTx) bucket(table Table) *bbolt.Bucket {
+	for _, open := range t.buckets {
+		if open.Table == table {
+			return open.Bucket
+		}
+	}
+	bucket := t.file.Bucket([]byte(table))
+	t.buckets = append(t.buckets, openTable{table, bucket})
+	return bucket
 }
 
 func (t *boltTx) Now() time.Time { return t.now }
@@ -59,7 +90,7 @@ func (t *boltTx) Get(k Key) ([]byte, error) {
 	if changed {
 		return value, nil
 	}
-	if bucket := t.file.Bucket([]byte(k.Table)); bucket != nil {
+	if bucket := t.bucket(k.Table); bucket != nil {
 		value = bucket.Get([]byte(k.Name))
 	}
 	return value, nil
@@ -81,7 +112,7 @@ func (t *boltTx) Scan(table Table, from, to string, limit int) (found []Entry, _
 
 	var cursor *bbolt.Cursor
 	var name, value []byte
-	if bucket := t.file.Bucket([]byte(table)); bucket != nil {
+	if bucket := t.bucket(table); bucket != nil {
 		cursor = bucket.Cursor()
 		name, value = cursor.Seek([]byte(from))
 	}
