@@ -144,16 +144,19 @@ func (r *Reply) Next() (Event, error) {
 	}
 	body := r.body
 	r.body = nil
-	if r.size >= 0 {
-		if err := r.budget.spend(int(r.size)); err != nil {
-			return Event{}, err
-		}
-	} else {
-		body = io.TeeReader(body, &r.budget)
+	if r.size <= 0 {
+		data, err := io.ReadAll(io.TeeReader(body, &r.budget))
+		return Event{Data: data}, err
 	}
-	data := bytes.NewBuffer(make([]byte, 0, max(r.size, 0)+bytes.MinRead))
-	_, err := data.ReadFrom(body)
-	return Event{Data: data.Bytes()}, err
+	if err := r.budget.spend(int(r.size)); err != nil {
+		return Event{}, err
+	}
+	data := make([]byte, r.size)
+	if _, err := io.ReadFull(body, data); err != nil {
+		return Event{}, err
+	}
+	_, err := io.Copy(io.Discard, body) // only a body that has ended frees its connection
+	return Event{Data: data}, err
 }
 
 // ReadResult reads resp as far as the response to the request with this id,

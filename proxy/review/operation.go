@@ -201,14 +201,12 @@ func (e *entry) attempt(a Attempt) {
 	e.Attempts = append(e.Attempts[max(len(e.Attempts)-maxAttempts+1, 0):], a)
 }
 
-func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *entry) (op Operation, found bool, err error) {
-	err = s.peek(ctx, want, func(t *tx) error {
-		if e := find(t); e != nil {
-			op, found = e.Operation, true
-		}
-		return nil
-	})
-	return op, found, err
+func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *entry) (_ Operation, found bool, err error) {
+	var e *entry
+	if err = s.peek(ctx, want, func(t *tx) error { e = find(t); return nil }); e == nil {
+		return Operation{}, false, err
+	}
+	return e.Operation, true, err
 }
 
 // Operation returns the operation with this id.

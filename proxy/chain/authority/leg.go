@@ -101,7 +101,7 @@ func (l *leg) claim(ctx context.Context, _ chain.Peer) error {
 	}
 	switch denial.From(err).Cause {
 	case denial.OperationInFlight, denial.OperationDuplicate, denial.OperationUnknown, denial.OperationEffectChanged:
-		l.blocker = &found
+		l.blocker = new(found)
 	default:
 		l.op.Attempts = found.Attempts
 	}

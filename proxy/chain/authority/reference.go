@@ -12,6 +12,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/policy"
 	"github.com/waybill-proxy/waybill/proxy/review"
+	"github.com/waybill-proxy/waybill/proxy/wire"
 	"github.com/waybill-proxy/waybill/receipts/quickjson"
 )
 
@@ -51,8 +52,10 @@ func (key signer) seal(body []byte) []byte {
 var references = quickjson.For[reference](nil)
 
 func (key signer) sign(r *reference) (string, error) {
-	claims, err := references.Append(make([]byte, 0, 512), r)
-	body := append(make([]byte, 0, 2*len(claims)), referenceFormat...)
+	scratch := wire.Borrow()
+	defer scratch.Return()
+	claims, err := references.Append(scratch.Bytes[:0], r)
+	body := append(claims[len(claims):], referenceFormat...)
 	return string(key.seal(base64.RawURLEncoding.AppendEncode(body, claims))), err
 }
 

@@ -38,7 +38,9 @@ type Bolt struct {
 	// journal is nil unless it takes commits, and stored is the file's mark in it.
 	journal *durable.Journal
 	stored  durable.Mark
-	lines   []byte
+	// These are reused by each commit.
+	own   changes
+	lines []byte
 }
 
 // OpenBolt opens the file at path, and creates it if there is none.
@@ -49,7 +51,7 @@ func OpenBolt(path string, now func() time.Time) (*Bolt, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	b := &Bolt{db: db, now: now}
+	b := &Bolt{db: db, now: now, own: changes{}}
 	b.recent.Store(newRecent(0))
 	if err := b.load(context.Background()); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), db.Close())
@@ -89,7 +91,7 @@ func (b *Bolt) read(own changes, fn func(*boltTx) error) error {
 }
 
 // Update implements Store. A transaction that wrote nothing costs no sync.
-func (b *Bolt) Update(_ context.Context, want []Key, fn func(Writer) error) error {
+func (b *Bolt) Update(_ context.Context, _ []Key, fn func(Writer) error) error {
 	b.writing.Lock()
 	defer b.writing.Unlock()
 	if b.journal == nil {
@@ -98,7 +100,14 @@ func (b *Bolt) Update(_ context.Context, want []Key, fn func(Writer) error) erro
 			return err
 		}
 	}
-	own := make(changes, 2*len(want))
+	own := b.own
+	defer func() {
+		// A map never shrinks, and every later commit would walk it.
+		if len(own) > 512 {
+			b.own = changes{}
+		}
+		clear(own)
+	}()
 	if err := b.read(own, func(tx *boltTx) error { return fn(tx) }); err != nil || len(own) == 0 {
 		return err
 	}

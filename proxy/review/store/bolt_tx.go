@@ -1,7 +1,6 @@
 package store
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -20,7 +19,12 @@ func (c changes) sorted() []Entry {
 	for k, value := range c {
 		entries = append(entries, Entry{k, value})
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Table, b.Table), strings.Compare(a.Name, b.Name)) })
+	slices.SortFunc(entries, func(a, b Entry) int {
+		if a.Table != b.Table {
+			return cmp.Compare(a.Table, b.Table)
+		}
+		return strings.Compare(a.Name, b.Name)
+	})
 	return entries
 }
 
@@ -138,6 +142,6 @@ func (t *boltTx) Put(e Entry) error {
 	if e.Table == "" || e.Name == "" || len(e.Name) > bbolt.MaxKeySize {
 		return fmt.Errorf("table %q cannot hold a name of %d bytes", e.Table, len(e.Name))
 	}
-	t.own[e.Key] = bytes.Clone(e.Value)
+	t.own[e.Key] = e.Value
 	return nil
 }

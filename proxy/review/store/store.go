@@ -41,6 +41,7 @@ type Reader interface {
 // A Writer also writes, and reads what it wrote.
 type Writer interface {
 	Reader
+	// Put keeps e.Value, which must then stay as it is.
 	Put(e Entry) error
 }
 
