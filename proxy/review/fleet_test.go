@@ -58,6 +58,17 @@ func TestFleet(t *testing.T) {
 		testkit.Equal(t, "the outcome that b kept", a.op("op").State, Completed)
 	})
 
+	test("a settlement keeps what another node added since the claim", func(t *testing.T, url string) {
+		a, b := join(t, url, "a"), join(t, url, "b")
+		lease := func() error {
+			return errOf(b.GrantExecution(b.ctx, Part{scope, "op", 0}, Authority{}, time.Millisecond))
+		}
+		a.ok(a.try("op", "e", ""))
+		b.ok(lease())
+		a.ok(a.end("op", Settlement{State: Completed}))
+		b.denied(lease(), denial.OperationDuplicate)
+	})
+
 	test("what one node decides holds on the other when the call returns", func(t *testing.T, url string) {
 		a, b := join(t, url, "a"), join(t, url, "b")
 		token, _, err := a.OpenRun(a.ctx, agent, 0)

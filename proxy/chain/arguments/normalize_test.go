@@ -202,11 +202,22 @@ func TestAForbiddenNameMayHoldADot(t *testing.T) {
 }
 
 func TestADefaultIsJudgedForEachFieldThatSharesIt(t *testing.T) {
-	const schema = `{"$defs":{"n":{"default":5}},"properties":{"a":{"$ref":"#/$defs/n"},"b":{"$ref":"#/$defs/n","maximum":1},"c":{"$ref":"#/$defs/n"}}}`
-	c := contract(t, schema, "c: {coerce: string}")
+	const schema = `{"$defs":{"n":{"default":5},"o":{"default":{},"properties":{"n":{"$ref":"#/$defs/n"}}}},"properties":{
+		"a":{"$ref":"#/$defs/n"},"b":{"$ref":"#/$defs/n","maximum":1},"c":{"$ref":"#/$defs/o"},"d":{"$ref":"#/$defs/o"}}}`
+	c := contract(t, schema, "d.n: {coerce: string}")
 	for range 3 {
-		if got, want := outcome(c, `{}`, nil), `{"a":5,"c":"5"}`; got != want {
-			t.Errorf("got %s, want %s", got, want)
+		r, err := c.Normalize(jsontext.Value(`{}`), nil)
+		if want := `{"a":5,"c":{"n":5},"d":{"n":"5"}}`; err != nil || string(r.Arguments) != want {
+			t.Errorf("got %s, want %s: %v", r.Arguments, want, err)
+		}
+	}
+}
+
+func TestEveryCallIsToldOfTheDefaultsInsideADefault(t *testing.T) {
+	c := contract(t, props(`"o":{"default":{},"properties":{"n":{"default":1}}}`), "")
+	for range 3 {
+		if r, err := c.Normalize(jsontext.Value(`{}`), nil); err != nil || len(r.Steps) != 2 || r.Steps[1].Field != "o.n" {
+			t.Errorf("the steps are %+v: %v", r.Steps, err)
 		}
 	}
 }
