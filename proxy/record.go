@@ -51,7 +51,7 @@ func (x *exchange) recordIntent() error {
 	x.noteFacts()
 	r := x.Record
 	if len(x.Observe) > 0 {
-		r = new(*r)
+		r = new(*r) // the hooks may change the exchange's own while the log has it
 	}
 	r.Kind, r.ID, r.ReceiptID = receipts.KindIntent, "", x.id
 	intent := x.server.config.Log.Start(r)

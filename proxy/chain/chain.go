@@ -62,7 +62,7 @@ type Exchange struct {
 	Call *Call
 
 	// Departed is when the request last set out for the network, by the
-	// monotonic clock: what began later is no older than its own waiting.
+	// monotonic clock: what leaves later is no older than its own waiting.
 	Departed time.Time
 
 	// Observe runs in order once the peer is verified, while the intent is being

@@ -20,8 +20,8 @@ import (
 const (
 	// busyAfter is how many commits go straight to the file before a journal is made.
 	busyAfter = 16
-	// A move is made when it would add moveBytes to the file, which fits the space
-	// that is kept for a halt, or when the journal holds moveLines.
+	// A move is made when the changes come to moveBytes, half of the space that
+	// is kept for a halt, or when the journal holds moveLines.
 	moveBytes, moveLines = 512 << 10, 2 << 20
 )
 

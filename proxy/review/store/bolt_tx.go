@@ -32,7 +32,7 @@ func (c changes) sorted() []Entry {
 type recent struct {
 	sync.RWMutex
 	changes
-	// bytes is about how much they would add to the file.
+	// bytes is the size of their keys and values.
 	bytes int
 }
 
@@ -42,17 +42,12 @@ func (r *recent) add(c changes) {
 	r.Lock()
 	defer r.Unlock()
 	for k, value := range c {
-		r.bytes += weigh(k, value) - weigh(k, r.changes[k])
+		old, known := r.changes[k]
+		if r.bytes += len(value) - len(old); !known {
+			r.bytes += len(k.Table) + len(k.Name)
+		}
 		r.changes[k] = value
 	}
-}
-
-func weigh(k Key, value []byte) int {
-	const perEntry = 16
-	if value == nil {
-		return 0
-	}
-	return perEntry + len(k.Name) + len(value)
 }
 
 // A boltTx reads its own changes, then the recent ones, and then the file.
