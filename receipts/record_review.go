@@ -48,6 +48,8 @@ type ReviewEvidence struct {
 	Effect          *ApprovedEffect `json:"approved_effect,omitzero"`
 	OperationID     string          `json:"operation_id,omitzero"`
 	ValidUntil      time.Time       `json:"valid_until,omitzero"`
+	// Batch is where a decision on an operation leaves its records.
+	Batch *BatchProgress `json:"batch,omitzero"`
 	// Node published Checkpoint, and its log no longer holds it.
 	Node       string `json:"node,omitzero"`
 	Checkpoint string `json:"checkpoint,omitzero"`

@@ -57,7 +57,7 @@ func (s *Service) Claim(ctx context.Context, c Claim) (op Operation, err error) 
 
 func (s *Service) claim(t *tx, c *Claim, name, effect string) (*entry, error) {
 	want := c.Operation
-	e := t.operation(want.Scope, want.ID, name)
+	e := t.operation(want.Scope, want.ID)
 	if e == nil {
 		e = &entry{Operation: Operation{State: NotSent, EffectHash: want.EffectHash}, key: name, effect: effect}
 	}
@@ -260,10 +260,14 @@ func (s *Service) abandon(ctx context.Context, dead func(session string) bool) e
 }
 
 func (e *entry) record(verdict receipts.Verdict, by Act) *receipts.Record {
+	var batch *receipts.BatchProgress
+	if e.Records > 0 {
+		batch = &receipts.BatchProgress{Committed: e.Committed, Unknown: e.InFlight, Remaining: e.Records - e.Committed - e.InFlight}
+	}
 	return &receipts.Record{
 		Kind: receipts.KindOperationDecision, Reviewer: by.Reviewer, ReviewReason: by.Reason,
 		Principal: e.Principal, Tenant: e.Tenant, RunID: e.Caller.RunID, TaskID: e.Caller.TaskID, Server: e.Server, Tool: e.Tool,
-		Review: &receipts.ReviewEvidence{ID: e.ApprovalID, Verdict: verdict, OperationID: e.ID, ManifestID: e.ManifestID},
+		Review: &receipts.ReviewEvidence{ID: e.ApprovalID, Verdict: verdict, OperationID: e.ID, ManifestID: e.ManifestID, Batch: batch},
 	}
 }
 

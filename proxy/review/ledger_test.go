@@ -9,6 +9,7 @@ import (
 
 	"github.com/waybill-proxy/waybill/fixtures/testkit"
 	"github.com/waybill-proxy/waybill/proxy/denial"
+	"github.com/waybill-proxy/waybill/proxy/review/store"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
@@ -217,4 +218,11 @@ var ledgerCases = suite{
 		r.denied(r.try("done", "done", ""), denial.OperationDuplicate)
 		r.ok(r.try("open", "open", ""))
 	},
+}
+
+func TestAnEmptyEntryIsDamagedAndNotAbsent(t *testing.T) {
+	x := tx{writes: []store.Entry{{Key: operations.key("name"), Value: []byte{}}}}
+	if refusal, _ := x.run(func(t *tx) error { t.entry("name"); return nil }); refusal == nil {
+		t.Error("an empty value was read as an operation that the ledger never held")
+	}
 }

@@ -130,7 +130,8 @@ var (
 )
 
 // operation returns nil if the ledger has never held it.
-func (t *tx) operation(scope Scope, id, name string) *entry {
+func (t *tx) operation(scope Scope, id string) *entry {
+	name := scope.operationName(id)
 	if e := t.entry(name); e != nil {
 		return e
 	}
@@ -153,7 +154,7 @@ func (t *tx) entry(name string) *entry {
 	text, own := t.raw(operations.key(name)), t.claims[name]
 	delete(t.claims, name) // the rule may change it
 	e := own.entry
-	if !bytes.Equal(own.text, text) {
+	if e == nil || !bytes.Equal(own.text, text) {
 		e = operations.decode(text)
 	}
 	if e != nil {
@@ -212,7 +213,7 @@ func (s *Service) lookUp(ctx context.Context, want []store.Key, find func(*tx) *
 // Operation returns the operation with this id.
 func (s *Service) Operation(ctx context.Context, scope Scope, id string) (Operation, bool, error) {
 	name := scope.operationName(id)
-	return s.lookUp(ctx, []store.Key{operations.key(name), retired.key(name)}, func(t *tx) *entry { return t.operation(scope, id, name) })
+	return s.lookUp(ctx, []store.Key{operations.key(name), retired.key(name)}, func(t *tx) *entry { return t.operation(scope, id) })
 }
 
 // Unfinished returns an operation with this effect that is not over: one that

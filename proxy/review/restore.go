@@ -103,7 +103,7 @@ func (s *Service) recoverLedger(ctx context.Context, later *Sequel, r *Recovery)
 // catchUpWith gives an operation its history since the backup, and reports whether that completed it.
 // Otherwise it is unknown, even if a person found it not executed: the records may end before a retry.
 func (t *tx) catchUpWith(h history) (completed bool) {
-	e := t.operation(h[0].op.Scope, h[0].op.ID, h[0].op.operationName(h[0].op.ID))
+	e := t.operation(h[0].op.Scope, h[0].op.ID)
 	if e == nil {
 		i := slices.IndexFunc(h, func(s step) bool { return s.verdict != receipts.VerdictNotExecuted })
 		if i < 0 {
@@ -113,25 +113,15 @@ func (t *tx) catchUpWith(h history) (completed bool) {
 	} else if e.Retired || e.State == Completed {
 		return false
 	}
-	// doubted is where the records end that a verdict would speak of.
-	doubted := e.Committed + e.InFlight
 	for _, s := range h {
-		switch s.verdict {
-		case receipts.VerdictExecuted:
-			e.Committed, e.Resolution = max(e.Committed, doubted), s.op.Resolution
-			// Of a batch, a verdict settles one chunk.
-			completed = completed || e.Committed == 0
-		case receipts.VerdictNotExecuted:
-			doubted, e.Resolution = e.Committed, s.op.Resolution
-		default:
+		e.Committed, e.Records, e.Resolution = max(e.Committed, s.op.Committed), cmp.Or(e.Records, s.op.Records), s.op.Resolution
+		if s.verdict == "" {
 			e.attempt(s.attempt)
 			e.Anonymous = e.Anonymous || s.op.Anonymous
-			e.Committed, e.Records, e.Resolution = max(e.Committed, s.op.Committed), cmp.Or(e.Records, s.op.Records), nil
-			if s.op.InFlight > 0 {
-				doubted = s.op.Committed + s.op.InFlight
-			}
-			completed = completed || s.attempt.State == Completed
 		}
+		// Of a batch, a verdict settles one chunk.
+		whole := e.Records+e.Committed == 0
+		completed = completed || s.attempt.State == Completed || s.verdict == receipts.VerdictExecuted && whole
 	}
 	if completed = completed || e.Records > 0 && e.Committed >= e.Records; completed {
 		t.overrule(e, Completed)

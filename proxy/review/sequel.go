@@ -45,6 +45,7 @@ func (q *Sequel) Add(r *receipts.Record) {
 		if verdict := r.Review.Verdict; verdict == receipts.VerdictExecuted || verdict == receipts.VerdictNotExecuted {
 			s := stepIn(r, r.Review.OperationID)
 			s.verdict, s.op.Resolution = verdict, &Act{Reviewer: r.Reviewer, Reason: r.ReviewReason, At: r.Time}
+			s.progress(r.Review.Batch, false)
 			q.steps[r.ID] = s
 		}
 	case identity == nil || identity.OperationID == "":
@@ -61,20 +62,28 @@ func stepIn(r *receipts.Record, operation string) step {
 	return s
 }
 
+// progress notes how far a batch had come, or one chunk of it. b may be nil.
+func (s *step) progress(b *receipts.BatchProgress, chunk bool) {
+	if b == nil {
+		return
+	}
+	if s.op.Committed, s.op.InFlight = b.Offset+b.Committed, b.Unknown; !chunk {
+		s.op.Records = b.Committed + b.Unknown + b.Remaining
+	}
+}
+
 func attemptIn(r *receipts.Record, receipt receipts.ID) step {
 	identity, check := r.OperationIdentity, cmp.Or(r.ExecutionAuthority, new(receipts.ExecutionAuthority))
 	s, chunk := stepIn(r, cmp.Or(identity.ParentOperationID, identity.OperationID)), identity.ParentOperationID != ""
 	s.op.EffectHash = identity.IntendedEffectHash
 	s.op.Anonymous = s.op.ID == "op-"+check.ApprovalID || s.op.ID == "op-"+string(receipt)
-	if b := check.Batch; b != nil {
-		if s.op.Committed, s.op.InFlight = b.Offset+b.Committed, b.Unknown; !chunk {
-			s.op.Records = b.Committed + b.Unknown + b.Remaining
-		}
-	}
+	s.progress(check.Batch, chunk)
 	s.attempt = Attempt{Receipt: receipt, Time: r.Time, ApprovalID: check.ApprovalID, State: Unknown, Reason: reasonRestored}
 	switch committed := check.EffectCommitted; {
 	case r.Kind == receipts.KindIntent:
-	case r.Outcome == receipts.Completed && committed != nil && *committed && !chunk:
+	case identity.DuplicateStatus != receipts.FirstExecution && identity.DuplicateStatus != receipts.Continuation:
+		s.attempt.State = NotSent
+	case r.Outcome == receipts.Completed && committed != nil && *committed && !chunk && s.op.Committed == s.op.Records:
 		s.attempt.State = Completed
 	case s.op.Committed+s.op.InFlight > 0:
 	case r.Outcome == receipts.Blocked && (r.BodySent == nil || !*r.BodySent), committed != nil && !*committed:
