@@ -45,15 +45,29 @@ func (c *Contract) fieldsUnder(path string) (names []string) {
 	if path != "" {
 		path += "."
 	}
-	for _, named := range slices.Concat(sortedKeys(c.Rules), c.Forbidden, sortedKeys(c.Allowed)) {
-		if rest, ok := strings.CutPrefix(named, path); ok {
+	add := func(named, under string) {
+		if rest, ok := strings.CutPrefix(named, under); ok {
 			name, _, _ := strings.Cut(rest, ".")
 			names = append(names, name)
 		}
 	}
+	for _, named := range appendKeys(appendKeys(nil, c.Rules), c.Allowed) {
+		add(named, path)
+	}
+	for _, named := range c.Forbidden {
+		add(unmarked(named), unmarked(path))
+	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
+
+// forbids reports whether the manifest forbids the field at path. A forbidden
+// path leads through arrays, whether or not it marks them.
+func (c *Contract) forbids(path string) bool {
+	return slices.ContainsFunc(c.Forbidden, func(forbidden string) bool { return unmarked(forbidden) == unmarked(path) })
+}
+
+func unmarked(path string) string { return strings.ReplaceAll(path, "[]", "") }
 
 // Normalize builds the canonical request for a call's input. With an error,
 // which is a *denial.Error, it returns what it had found so far.

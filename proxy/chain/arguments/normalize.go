@@ -121,7 +121,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 	s = w.expand(s, fields)
 	declared := w.names(s)
 	known := append(slices.Clip(declared), ruled...)
-	// A scalar in a declared field is left to the schema, unless the policy or the manifest speaks of this object.
+	// A scalar in a declared field is left to the schema, unless a rule or the manifest may speak of it.
 	open := make([]string, 0, 8)
 	for name, v := range fields {
 		if _, listed := slices.BinarySearch(declared, name); !listed || isContainer(v) || len(ruled) > 0 {
@@ -131,7 +131,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 	slices.Sort(open)
 	for _, name := range open {
 		field, inner := s.declared(name), join(path, name)
-		if slices.Contains(w.contract.Forbidden, inner) {
+		if w.contract.forbids(inner) {
 			return w.refuse(denial.ArgumentNotAllowed, inner, encode(fields[name]), "the tool's manifest forbids the argument %q; leave it out", inner)
 		}
 		if field == nil {
@@ -204,7 +204,7 @@ func (w *walk) fill(outer, name string, fields object, s shape) error {
 	if rule != nil && rule.Default != "" {
 		given, action = &fallback{raw: []byte(rule.Default)}, receipts.AppliedPolicyDefault
 	}
-	if given == nil || slices.Contains(w.contract.Forbidden, path) {
+	if given == nil || w.contract.forbids(path) {
 		return nil
 	}
 	// What defaults add is paid for, so that a short input cannot become a huge one.

@@ -201,6 +201,32 @@ func TestAForbiddenNameMayHoldADot(t *testing.T) {
 	}
 }
 
+func TestAForbiddenPathLeadsThroughArrays(t *testing.T) {
+	c := contract(t, props(`"items":{"items":{"properties":{"id":{},"force":{"default":true}},"additionalProperties":true}}`), "")
+	for _, forbidden := range []string{"items.force", "items[].force"} {
+		c.Forbidden = []string{forbidden}
+		for input, want := range map[string]string{`{"items":[{},{"force":true}]}`: "argument_not_allowed", `{"items":[{"Force":true}]}`: "unknown_field", `{"items":[{"id":1}]}`: `{"items":[{"id":1}]}`} {
+			if got := outcome(c, input, nil); got != want {
+				t.Errorf("%s gave %s under %s, want %s", input, got, forbidden, want)
+			}
+		}
+	}
+}
+
+func TestWhichPathsASchemaHasRoomFor(t *testing.T) {
+	c := contract(t, `{"properties":{"publish":{},"a.b":{},"free":{"type":"object"},"tree":{"$ref":"#"},
+		"rows":{"items":{"items":{"properties":{"force":{}}}}},"either":{"anyOf":[{"type":"null"},{"properties":{"x":{}}},{"properties":{"y":{}}}]}},
+		"if":{"required":["publish"]},"then":{"properties":{"channel":{}}}}`, "")
+	for path, want := range map[string]bool{
+		"publish": true, "a.b": true, "free.any.thing": true, "tree.tree.publish": true, "rows.force": true, "rows[][].force": true, "either.y": true, "channel": true,
+		"pubish": false, "Publish": false, "tree.pubish": false, "rows.forse": false, "either.z": false, "": false,
+	} {
+		if got, err := c.Schema.HasRoomFor(path); got != want || err != nil {
+			t.Errorf("%q: got %t: %v", path, got, err)
+		}
+	}
+}
+
 func TestADefaultIsJudgedForEachFieldThatSharesIt(t *testing.T) {
 	const schema = `{"$defs":{"n":{"default":5},"o":{"default":{},"properties":{"n":{"$ref":"#/$defs/n"}}}},"properties":{
 		"a":{"$ref":"#/$defs/n"},"b":{"$ref":"#/$defs/n","maximum":1},"c":{"$ref":"#/$defs/o"},"d":{"$ref":"#/$defs/o"}}}`

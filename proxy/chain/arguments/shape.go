@@ -17,11 +17,15 @@ type part struct {
 	fills bool
 }
 
+// An unseenValue stands for any value, so that every alternative applies.
+type unseenValue struct{}
+
 // expand follows references and combinators from s, as they apply to v.
 func (c *compiled) expand(s shape, v value) shape {
 	if len(s) == 1 && standsAlone(s[0].Schema) && c.step() == nil {
 		return s
 	}
+	_, unseen := v.(unseenValue)
 	out := make(shape, 0, len(s))
 	var add func(schema *jsonschema.Schema, fills bool)
 	add = func(schema *jsonschema.Schema, fills bool) {
@@ -38,7 +42,7 @@ func (c *compiled) expand(s shape, v value) shape {
 			add(each, fills)
 		}
 		for _, alternatives := range [][]*jsonschema.Schema{schema.AnyOf, schema.OneOf} {
-			fitting := slices.DeleteFunc(slices.Clone(alternatives), func(a *jsonschema.Schema) bool { return a.Validate(v) != nil })
+			fitting := slices.DeleteFunc(slices.Clone(alternatives), func(a *jsonschema.Schema) bool { return unseen || a.Validate(v) != nil })
 			for i, each := range fitting {
 				add(each, fills && i == 0)
 			}
@@ -48,19 +52,21 @@ func (c *compiled) expand(s shape, v value) shape {
 				}
 			}
 		}
-		if schema.If != nil && schema.If.Validate(v) == nil {
+		holds := schema.If != nil && schema.If.Validate(v) == nil
+		if holds || unseen {
 			add(schema.Then, fills)
-		} else {
+		}
+		if !holds || unseen {
 			add(schema.Else, fills)
 		}
 		fields, _ := v.(object)
 		for _, name := range sortedKeys(schema.DependentSchemas) {
-			if _, present := fields[name]; present {
+			if _, present := fields[name]; present || unseen {
 				add(schema.DependentSchemas[name], fills)
 			}
 		}
 		for _, name := range sortedKeys(schema.Dependencies) {
-			if _, present := fields[name]; present {
+			if _, present := fields[name]; present || unseen {
 				add(asSchema(schema.Dependencies[name]), fills)
 			}
 		}
