@@ -3,6 +3,7 @@ package manifest
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/sync/errgroup"
@@ -86,6 +87,9 @@ func (l *lister) filter(m *mcp.Message) ([]byte, error) {
 		candidates, usable := p.candidates(x, name, "")
 		manifest := closest(candidates, live)
 		if !usable || len(compare(manifest, live)) > 0 {
+			if usable {
+				p.drifted.Put(x.Origin, time.Now(), 1)
+			}
 			if settled = false; err == nil && asking.Err() == nil {
 				questions.Go(func() error {
 					_, err := p.ask(l.ctx, x, live, manifest)

@@ -86,7 +86,11 @@ func (p *Plugin) observe(ctx context.Context, x *chain.Exchange, peer chain.Peer
 	}
 	p.starting.Lock()
 	o, _ := p.observations.Get(key)
-	share := o != nil && (o.serves(x.Departed) || reuse > 0 && (!o.over() || o.ok) && p.config.Review.Now().Sub(o.at) < reuse)
+	share := o != nil && o.serves(x.Departed)
+	if o != nil && !share && reuse > 0 {
+		drifted, _ := p.drifted.Get(x.Origin)
+		share = o.serves(drifted) && p.config.Review.Now().Sub(o.at) < reuse
+	}
 	if !share {
 		o = begin()
 		p.observations.Put(key, o, observationBytes)
@@ -144,12 +148,12 @@ func (o *observation) over() bool {
 	}
 }
 
-// serves reports whether o is, or may yet be, as fresh as a fetch made at departed.
-func (o *observation) serves(departed time.Time) bool {
+// serves reports whether o is, or may yet be, as fresh as a fetch made at some time.
+func (o *observation) serves(since time.Time) bool {
 	if o.over() {
-		return o.ok && o.left.After(departed)
+		return o.ok && o.left.After(since)
 	}
-	return o.left.IsZero() || o.left.After(departed)
+	return o.left.IsZero() || o.left.After(since)
 }
 
 // survey observes the server before the call has a connection. It decides what

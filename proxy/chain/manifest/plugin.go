@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/rs/zerolog"
 
@@ -38,6 +39,9 @@ type Plugin struct {
 	verified     bounded.Map[verification, *attest.Deployment]
 	// versions holds what each server last said of itself in a handshake.
 	versions bounded.Map[policy.Origin, string]
+	// drifted holds when each server last showed a change in a list that a client
+	// asked for. No observation from before then is reused.
+	drifted bounded.Map[policy.Origin, time.Time]
 
 	clientMu  sync.Mutex
 	client    *http.Client
@@ -48,7 +52,7 @@ type Plugin struct {
 func New(c Config) *Plugin {
 	const maxServers = 100_000
 	p := &Plugin{config: c, catalogue: newCatalogue()}
-	p.observations.Limit, p.verified.Limit, p.versions.Limit = cacheBytes, cacheBytes, maxServers
+	p.observations.Limit, p.verified.Limit, p.versions.Limit, p.drifted.Limit = cacheBytes, cacheBytes, maxServers, maxServers
 	return p
 }
 
