@@ -13,6 +13,7 @@ import (
 	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/proxy/upstream"
 	"github.com/waybill-proxy/waybill/proxy/wire"
+	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // deliver streams a response to the client, and ends the exchange. The receipt
@@ -30,7 +31,11 @@ func (x *exchange) deliver(resp *http.Response) {
 	last, err := x.pump(resp, buffer.Bytes)
 	_ = resp.Body.Close()
 	if err != nil {
-		x.conclude(x.cause(err))
+		refusal := x.cause(err)
+		if x.OpenEnded && refusal.Decision == receipts.DispatchAllowed && (refusal.Cause == denial.ClientDisconnected || x.clientGone()) {
+			refusal = nil
+		}
+		x.conclude(refusal)
 		x.reply.abort()
 		return
 	}

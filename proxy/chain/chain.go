@@ -61,6 +61,10 @@ type Exchange struct {
 	RPC  *RPC
 	Call *Call
 
+	// OpenEnded says that the client may leave the response when it likes, and
+	// that the exchange has then completed.
+	OpenEnded bool
+
 	// Departed is when the request last set out for the network, by the
 	// monotonic clock: what leaves later is no older than its own waiting.
 	Departed time.Time

@@ -99,6 +99,7 @@ func (e *exchange) run(ctx context.Context, next chain.Next) (*http.Response, er
 		e.gate.unsent.track(e)
 	} else if e.RPC.Listens(e.Request) {
 		sending, e.hangUp = context.WithCancelCause(ctx)
+		e.OpenEnded = true
 	}
 	e.Request.Header["Accept-Encoding"] = []string{"identity"}
 	resp, err := next(sending, e.Exchange)

@@ -55,6 +55,9 @@ func (e *exchange) relay(ctx context.Context, resp *http.Response) (_ *http.Resp
 		if body, err = e.pass(ctx, m); err != nil {
 			return nil, err
 		}
+		if e.isCall() && e.awaitsAnswer() && resp.StatusCode == http.StatusOK {
+			return nil, withoutResult(resp.StatusCode, m)
+		}
 		resp.Header.Set("Content-Type", mcp.TypeJSON)
 	case !success:
 		// An OAuth error, say. No client looks for a result in it.
@@ -80,19 +83,26 @@ func (e *exchange) inDoubt(resp *http.Response) bool {
 const maxServerError = 4 << 10
 
 func (e *exchange) noResult(resp *http.Response) *denial.Error {
-	var said jsontext.Value
+	var m *mcp.Message
 	// A stream may never end, and whatever cannot be read is only left out.
 	if reply, err := mcp.NewReply(resp, e.ReplyLimits()); err == nil && mcp.MediaType(resp.Header) == mcp.TypeJSON {
-		if event, err := reply.Next(); err == nil && len(event.Data) <= maxServerError {
-			if m, err := mcp.ParseServer(event.Data); err == nil {
-				said = m.Error()
-			}
+		if event, err := reply.Next(); err == nil {
+			m, _ = mcp.ParseServer(event.Data)
 		}
 	}
-	return denial.With(denial.ResponseIncomplete.Hintf("the server answered with status %d and no result", resp.StatusCode), struct {
+	return withoutResult(resp.StatusCode, m)
+}
+
+// withoutResult is the failure of a call that got m, which may be nil, in place of its response.
+func withoutResult(status int, m *mcp.Message) *denial.Error {
+	var said jsontext.Value
+	if m != nil && len(m.Raw) <= maxServerError {
+		said = m.Error()
+	}
+	return denial.With(denial.ResponseIncomplete.Hintf("the server answered with status %d and no result", status), struct {
 		Status int            `json:"server_status"`
 		Error  jsontext.Value `json:"server_error,omitzero"`
-	}{resp.StatusCode, said})
+	}{status, said})
 }
 
 func (e *exchange) awaitsAnswer() bool {
