@@ -44,7 +44,7 @@ func (b *requestBody) init(x *exchange, req *http.Request) {
 
 // Read streams the body to the upstream, from any goroutine.
 func (b *requestBody) Read(p []byte) (int, error) {
-	n, err := b.source.Read(p)
+	n, err := b.source.Read(b.x.portionOf(p))
 	if err != nil && !errors.Is(err, io.EOF) {
 		// An upload that breaks must not look whole to the server.
 		b.x.cut(denial.ClientDisconnected.Hintf("the request's body broke off, or is badly framed"))

@@ -47,6 +47,8 @@ type exchange struct {
 	cleanup  []func()
 	// stale is set when a reused connection died under a request that is safe to repeat.
 	stale bool
+	// retrying is set once a connection has proved useless before the first byte.
+	retrying bool
 	// informing keeps 1xx responses from coming after the final one has begun.
 	informing sync.Mutex
 	informed  bool
@@ -58,7 +60,11 @@ type exchange struct {
 	written, left    atomic.Bool
 	sent, received   atomic.Int64
 	spliced, stirred atomic.Bool
-	reserved         atomic.Int64
+	// poured is set once all that a tunnel's client sent has passed, with its end.
+	poured atomic.Bool
+	// throttled counts the directions that wait for the client's allowance.
+	throttled atomic.Int32
+	reserved  atomic.Int64
 
 	// mu guards what the watcher and cut use. Only the exchange's own
 	// goroutine writes grant and reply, so it may read them without the lock.
@@ -150,17 +156,6 @@ func (x *exchange) mute() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.reply, x.tell = nil, nil
-}
-
-// carry counts n bytes that are about to pass, within the client's quota.
-func (x *exchange) carry(count *atomic.Int64, n int) error {
-	// The client's streams share one allowance, so all go by the policy in force.
-	if err := x.client.quota.carry(x.ctx, n, &x.server.Policy().Limits); err != nil {
-		return err
-	}
-	x.stirred.Store(true)
-	count.Add(int64(n))
-	return nil
 }
 
 func asDenial(err error) (*denial.Error, bool) { return errors.AsType[*denial.Error](err) }

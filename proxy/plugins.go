@@ -219,7 +219,10 @@ func (b *partBody) Close() error {
 		rest.Skip()
 	}
 	if x.detach(); b.lender != nil && x.conn != nil {
-		if x.conn.Renew() {
+		// A server that has closed under the lender may do so after every answer.
+		if b.lender.retrying && !x.conn.Multiplexed() {
+			x.conn.Close()
+		} else if x.conn.Renew() {
 			b.lender.conn = x.conn
 		}
 		x.conn = nil

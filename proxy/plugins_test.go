@@ -201,6 +201,30 @@ func TestAQuestionGoesToThePeerThatGetsTheCall(t *testing.T) {
 	}
 }
 
+func TestAServerThatClosesWithoutAWordStillGetsTheCall(t *testing.T) {
+	question := testkit.Must(http.NewRequest(http.MethodGet, "", http.NoBody))(t)
+	closed := make(chan struct{}, maxAttempts)
+	r := newRig(t, Config{Plugins: []chain.Plugin{pluginFunc(func(ctx context.Context, x *chain.Exchange, next chain.Next) (*http.Response, error) {
+		x.Confirm = append(x.Confirm, func(ctx context.Context, peer chain.Peer) error {
+			answer, err := peer.Ask(ctx, "test", question)
+			if err != nil {
+				return err
+			}
+			<-closed
+			return answer.Body.Close()
+		})
+		return next(ctx, x)
+	})}}, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		_, _ = io.Copy(io.Discard, req.Body)
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+		_ = conn.Close()
+		closed <- struct{}{}
+	}))
+	testkit.Equal(t, "the answer", r.post(r.origin.URL("a.test")), "ok")
+	testkit.Equal(t, "two questions and the call", r.origin.Hits(), 3)
+}
+
 // lying is a connection to loopback that claims another peer.
 type lying struct {
 	net.Conn

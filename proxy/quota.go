@@ -2,7 +2,6 @@ package proxy
 
 import (
 	"cmp"
-	"context"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -130,16 +129,6 @@ func (q *quota) request(limits *policy.Limits) *denial.Error {
 		return nil
 	}
 	return denial.ClientLimit.Hintf("this client has passed %d requests a second, which is limits.requests_per_second", limits.RequestsPerSecond)
-}
-
-// carry waits until the client may move n more bytes.
-func (q *quota) carry(ctx context.Context, n int, limits *policy.Limits) error {
-	for most := limits.BytesPerSecond; most > 0 && n > 0; n -= most {
-		if err := q.bytes.of(most).WaitN(ctx, min(n, most)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // memory bounds the inspected messages that are held at once.

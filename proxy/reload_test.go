@@ -15,7 +15,8 @@ import (
 )
 
 func TestStreamsFromBeforeAReloadShareTheNewByteRate(t *testing.T) {
-	s, c := new(Server), &client{quota: new(quota)}
+	s := new(Server)
+	c := &client{server: s, quota: new(quota)}
 	var streams []*exchange
 	for _, rate := range []int{2000, 1000} {
 		current := &regime{policy: testkit.Must(policy.Parse(fmt.Appendf(nil, "limits: {bytes_per_second: %d}", rate), "."))(t)}

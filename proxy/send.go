@@ -34,7 +34,8 @@ func (x *exchange) send() (*http.Response, error) {
 		return nil, err
 	}
 	for attempt := range maxAttempts {
-		resp, err := x.attempt(attempt > 0)
+		x.retrying = attempt > 0
+		resp, err := x.attempt()
 		if !errors.Is(err, upstream.ErrNotSent) && !errors.Is(err, errRebound) {
 			return resp, err
 		}
@@ -43,13 +44,13 @@ func (x *exchange) send() (*http.Response, error) {
 	return nil, denial.ConnectFailed.Hintf("%s closed %d connections in a row before the request could be written", x.Origin, maxAttempts)
 }
 
-func (x *exchange) attempt(again bool) (*http.Response, error) {
+func (x *exchange) attempt() (*http.Response, error) {
 	if len(x.Observe)+len(x.Confirm) > 0 {
 		x.Departed = time.Now()
 	}
 	if x.conn == nil {
 		want := x.want()
-		want.Fresh = again
+		want.Fresh = x.retrying
 		if err := x.connect(want); err != nil {
 			return nil, err
 		}
@@ -255,7 +256,7 @@ type download struct {
 }
 
 func (d *download) Read(p []byte) (int, error) {
-	n, err := d.source.Read(p)
+	n, err := d.source.Read(d.x.portionOf(p))
 	if err := d.x.carry(&d.x.received, n); err != nil {
 		return 0, err
 	}

@@ -1,8 +1,10 @@
 package proxy
 
 import (
+	"context"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -83,12 +85,18 @@ func (x *exchange) splice(near, far net.Conn) {
 	_ = near.SetDeadline(time.Time{})
 	var ended atomic.Int32
 	relay := func(to, from net.Conn, count *atomic.Int64) {
-		r := &wire.Relay{To: to, From: from, Count: func(n int) error { return x.carry(count, n) }}
+		r := &wire.Relay{To: to, From: from}
+		r.Admit = func(piece []byte) ([]byte, error) {
+			piece = x.portionOf(piece)
+			return piece, x.carry(count, len(piece))
+		}
 		r.Done = func(readErr, writeErr error) {
 			if from == far && readErr != nil && ended.Load() == 0 {
 				x.cut(denial.ResponseIncomplete.Hintf("the stream from %s broke", x.Origin))
 			} else if readErr != nil || writeErr != nil {
 				x.cut(errClientGone)
+			} else if from == near {
+				x.poured.Store(true)
 			}
 			if ended.Add(1) == 2 {
 				x.endSplice(far)
@@ -100,6 +108,29 @@ func (x *exchange) splice(near, far net.Conn) {
 	x.spliced.Store(true)
 	relay(far, near, &x.sent)
 	relay(near, far, &x.received)
+}
+
+// AwaitUploads lets the tunnels of the run with this token pass on what their
+// clients have written, as the kernel would for a program that has exited.
+func (s *Server) AwaitUploads(ctx context.Context, token string) {
+	ctx, cancel := context.WithTimeout(ctx, s.Policy().Limits.Drain)
+	defer cancel()
+	// A tunnel that brings nothing for this long has a client that lives on.
+	const lull = 250 * time.Millisecond
+	open := slices.DeleteFunc(s.exchanges.all(), func(x *exchange) bool { return !x.spliced.Load() || x.credentials.token != token })
+	var before int64
+	for stirred := time.Now(); time.Since(stirred) < lull && ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+		if open = slices.DeleteFunc(open, func(x *exchange) bool { return x.poured.Load() || x.ctx.Err() != nil }); len(open) == 0 {
+			return
+		}
+		sent, waiting := int64(0), false
+		for _, x := range open {
+			sent, waiting = sent+x.sent.Load(), waiting || !wire.SocketOf(x.client.socket).Quiet()
+		}
+		if waiting || sent != before {
+			stirred, before = time.Now(), sent
+		}
+	}
 }
 
 func (x *exchange) endSplice(far net.Conn) {

@@ -64,7 +64,7 @@ func (s *Server) dismissIdle(before int64) {
 func (x *exchange) inspect(now time.Time, silence time.Duration) *denial.Error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.stirred.Swap(false) || x.quietSince.IsZero() {
+	if x.stirred.Swap(false) || x.throttled.Load() > 0 || x.quietSince.IsZero() {
 		x.quietSince = now
 		return nil
 	}
@@ -123,7 +123,11 @@ func (x *exchange) cut(why *denial.Error) {
 		x.carrier.Close()
 	}
 	for _, stream := range x.streams {
-		wire.Reset(stream)
+		if departed && x.poured.Load() {
+			wire.CloseSocket(stream) // a reset would drop what the server has yet to read
+		} else {
+			wire.Reset(stream)
+		}
 	}
 	// The first cut leaves the client able to hear why.
 	if x.reply != nil {
@@ -155,7 +159,7 @@ func (s *Server) recheckAll() (cut []*exchange) {
 			continue // it has yet to be judged, and is rechecked before it sends
 		}
 		if refusal := x.stillAllowed(g, connected); refusal != nil {
-			if refusal.Cause == denial.ClientNotAllowed && wire.SocketOf(x.client.socket).HungUp() {
+			if refusal.Cause == denial.ClientNotAllowed && x.abandoned() {
 				refusal = x.departure() // a run's streams outlive its command by a moment
 			}
 			x.cut(refusal)
@@ -163,6 +167,11 @@ func (s *Server) recheckAll() (cut []*exchange) {
 		}
 	}
 	return cut
+}
+
+// abandoned reports that the client has hung up, and left nothing for a tunnel to pass on.
+func (x *exchange) abandoned() bool {
+	return wire.SocketOf(x.client.socket).HungUp() && (!x.spliced.Load() || x.poured.Load())
 }
 
 // receiptPatience bounds the wait for cut exchanges to wind up.

@@ -45,7 +45,7 @@ var EndRun = Define("runs/end", func(ctx context.Context, n *node.Node, req EndR
 	}
 	count := 1
 	if req.Token != "" {
-		err = reviews.EndRun(ctx, req.Token)
+		err = n.FinishRun(ctx, req.Token)
 	} else {
 		count, err = reviews.EndRunByID(ctx, req.RunID)
 	}

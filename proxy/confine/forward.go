@@ -68,7 +68,7 @@ func Relay(l net.Listener, dial func(net.Conn) (net.Conn, error)) {
 // pour starts to copy until from ends, and passes that end on.
 func pour(to, from net.Conn) <-chan struct{} {
 	ended := make(chan struct{})
-	r := &wire.Relay{To: to, From: from, Count: func(int) error { return nil }, Done: func(readErr, writeErr error) {
+	r := &wire.Relay{To: to, From: from, Done: func(readErr, writeErr error) {
 		if readErr != nil || writeErr != nil {
 			wire.Reset(to)
 		}

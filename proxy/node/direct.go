@@ -116,7 +116,7 @@ func (n *Node) endRemoteRun(w http.ResponseWriter, r *http.Request, run *policy.
 	var summary Summary
 	req, err := readJSON[EndRequest](r)
 	if err == nil {
-		err = n.review.EndRun(r.Context(), bearer(r))
+		err = n.FinishRun(r.Context(), bearer(r))
 	}
 	if err == nil {
 		summary, err = n.Summarize(r.Context(), run.RunID, req.Since, run)

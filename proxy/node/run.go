@@ -180,3 +180,15 @@ func dialable(listen string) string {
 	}
 	return net.JoinHostPort(host, port)
 }
+
+// FinishRun ends the run of a command that has exited, once what it wrote has left.
+func (n *Node) FinishRun(ctx context.Context, token string) error {
+	reviews, err := n.ReviewWithoutManifests(ctx)
+	if err != nil {
+		return err
+	}
+	if n.Serving() {
+		n.Proxy.AwaitUploads(ctx, token)
+	}
+	return reviews.EndRun(context.WithoutCancel(ctx), token)
+}

@@ -23,8 +23,8 @@ const shift = 100 * time.Millisecond
 // little memory. It takes over From's read deadline.
 type Relay struct {
 	To, From net.Conn
-	// Count is told of each piece, and may wait or refuse.
-	Count func(n int) error
+	// Admit, if set, returns as much of a piece as may pass now. It may wait or refuse.
+	Admit func(piece []byte) ([]byte, error)
 	// Done is called at the end. Both errors are nil if that was a clean one.
 	Done func(readErr, writeErr error)
 
@@ -113,8 +113,14 @@ func (r *Relay) copyStream() error {
 }
 
 func (r *Relay) forward(p []byte) error {
-	if r.writeErr = r.Count(len(p)); r.writeErr == nil {
-		r.writeErr = write(r.To, p)
+	for len(p) > 0 && r.writeErr == nil {
+		part := p
+		if r.Admit != nil {
+			part, r.writeErr = r.Admit(p)
+		}
+		if r.writeErr == nil {
+			p, r.writeErr = p[len(part):], write(r.To, part)
+		}
 	}
 	return r.writeErr
 }

@@ -16,11 +16,12 @@ func TestARelayLosesNothingBetweenShifts(t *testing.T) {
 	done, counted := make(chan error, 1), 0
 	r := &Relay{
 		To: to, From: Prefixed(from, []byte("early ")), Done: func(readErr, writeErr error) { done <- errors.Join(readErr, writeErr) },
-		Count: func(n int) error {
+		Admit: func(piece []byte) ([]byte, error) {
+			n := min(len(piece), 100_000)
 			if counted += n; n > 1000 && counted < 500_000 {
 				time.Sleep(shift / 2) // so that a shift ends with bytes waiting
 			}
-			return nil
+			return piece[:n], nil
 		},
 	}
 	r.Start()
