@@ -13,8 +13,8 @@
 //	record the receipt    record.go
 //
 // exchange.go holds its state, and body.go its request's body. http1.go and
-// http2.go speak to the client for it, and quota.go counts it against the client's
-// limits. While it lasts, watch.go cuts it if it loses its right or falls silent.
+// http2.go speak to the client for it, and quota.go and pace.go hold it to the
+// client's limits. While it lasts, watch.go cuts it if it loses its right or falls silent.
 //
 // Two things here are not exchanges: names.go decides a client's DNS queries, and
 // probe.go looks at an origin for a person who is writing its binding.
