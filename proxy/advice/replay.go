@@ -44,6 +44,9 @@ type Request struct {
 	WouldBe   Verdict `json:"would_be"`
 }
 
+// Paths may all differ, so past maxByPath differences the new ones share otherPaths.
+const maxByPath, otherPaths = 10_000, "*"
+
 // A Replay decides past requests again under one policy, with learning off.
 type Replay struct {
 	// Requests counts those that were decided again.
@@ -98,6 +101,9 @@ func (y *Replay) Observe(r *receipts.Record) {
 	}
 	if !same {
 		key := Request{r.Principal, r.Method, r.RequestedOrigin, r.Path, was, would}
+		if _, listed := y.differences[key]; !listed && key.Path != "" && len(y.differences) >= maxByPath {
+			key.Path = otherPaths
+		}
 		y.differences[key] = Difference{key, y.differences[key].Count + 1, r.ID}
 	}
 }
