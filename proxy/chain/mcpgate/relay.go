@@ -86,7 +86,7 @@ func (e *exchange) noResult(resp *http.Response) *denial.Error {
 	var m *mcp.Message
 	// A stream may never end, and whatever cannot be read is only left out.
 	if reply, err := mcp.NewReply(resp, e.ReplyLimits()); err == nil && mcp.MediaType(resp.Header) == mcp.TypeJSON {
-		if event, err := reply.Next(); err == nil {
+		if event, err := reply.Next(); err == nil && len(event.Data) <= maxServerError {
 			m, _ = mcp.ParseServer(event.Data)
 		}
 	}
