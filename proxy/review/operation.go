@@ -168,8 +168,8 @@ func (t *tx) unfinished(effect string) []unfinished {
 }
 
 // index makes e findable by its effect and its handle, or, if gone, no longer.
-func (t *tx) index(e *entry, name string, gone bool) {
-	_, effect := e.names()
+func (t *tx) index(e *entry, gone bool) {
+	name, effect := e.names()
 	before := t.unfinished(effect)
 	list := slices.DeleteFunc(before, func(u unfinished) bool { return u.Name == name })
 	if !gone && e.State != Completed && e.State != NotSent {
@@ -193,7 +193,7 @@ func (t *tx) index(e *entry, name string, gone bool) {
 func (t *tx) write(e *entry) {
 	name, _ := e.names()
 	e.UpdatedAt = t.now
-	t.index(e, name, false)
+	t.index(e, false)
 	t.requeue(e, name)
 	operations.put(t, name, e)
 }

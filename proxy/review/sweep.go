@@ -201,7 +201,7 @@ func (t *tx) retire(name string) {
 		return
 	}
 	if e.State != Completed && e.State != NotSent || e.handle != "" {
-		t.index(e, name, true)
+		t.index(e, true)
 	}
 	settled.delete(t, ordinal(e.Queued))
 	operations.delete(t, name)

@@ -43,16 +43,18 @@ func (r *Relay) Start() { go r.begin() }
 func (r *Relay) begin() {
 	var early []byte
 	r.From, early = Unprefixed(r.From)
-	err := r.forward(early)
-	if socket, ok := r.From.(*net.TCPConn); ok && err == nil {
-		r.raw, r.try = SocketOf(socket).raw, r.read
-		r.beginShift()
-		r.copySocket(true)
+	if err := r.forward(early); err != nil {
+		r.end(err)
 		return
-	} else if err == nil {
-		err = r.copyStream()
 	}
-	r.end(err)
+	socket, ok := r.From.(*net.TCPConn)
+	if !ok {
+		r.end(r.copyStream())
+		return
+	}
+	r.raw, r.try = SocketOf(socket).raw, r.read
+	r.beginShift()
+	r.copySocket(true)
 }
 
 func (r *Relay) beginShift() { _ = r.From.SetReadDeadline(time.Now().Add(shift)) }

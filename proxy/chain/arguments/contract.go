@@ -189,10 +189,7 @@ func (w *walk) noteSupplied(root value, top shape) error {
 // declares reports whether the schema has room for the field at path.
 func (w *walk) declares(s shape, v value, path string) bool {
 	name, rest, nested := strings.Cut(path, ".")
-	field, allowed := s.declared(name), true
-	if field == nil {
-		field, allowed = s.freeForm(name)
-	}
+	field, allowed := s.field(name)
 	inner, present := at(v, name)
 	if !allowed || !nested || !present {
 		return allowed

@@ -157,7 +157,7 @@ func (w *walk) visitObject(path string, fields object, s shape) error {
 	}
 	for _, name := range known {
 		if _, present := fields[name]; !present {
-			if err := w.fill(path, name, fields, s); err != nil {
+			if err := w.fill(join(path, name), name, fields, s); err != nil {
 				return err
 			}
 		}
@@ -198,8 +198,8 @@ func (w *walk) gather(path, name string, fields object) error {
 }
 
 // fill gives an omitted field the policy's default, or else the schema's, if that is valid.
-func (w *walk) fill(outer, name string, fields object, s shape) error {
-	field, path := s.declared(name), join(outer, name)
+func (w *walk) fill(path, name string, fields object, s shape) error {
+	field := s.declared(name)
 	given, rule, action := w.fallback(field), w.contract.Rules[path], receipts.AppliedServerDefault
 	if rule != nil && rule.Default != "" {
 		given, action = &fallback{raw: []byte(rule.Default)}, receipts.AppliedPolicyDefault

@@ -27,10 +27,7 @@ func (c *compiled) hasRoom(s shape, path string) bool {
 		before, s = len(s), c.expand(append(s, s.item(0)...), unseenValue{})
 	}
 	name, rest, nested := strings.Cut(path, ".")
-	field, allowed := s.declared(name), true
-	if field == nil {
-		field, allowed = s.freeForm(name)
-	}
+	field, allowed := s.field(name)
 	// A declared name may itself hold a dot.
 	return slices.Contains(c.names(s), path) || allowed && (!nested || c.hasRoom(field, rest))
 }

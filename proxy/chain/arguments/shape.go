@@ -139,6 +139,14 @@ func (s shape) freeForm(name string) (field shape, allowed bool) {
 	return field, allowed || len(field) > 0 || !lists
 }
 
+// field returns the shape of a field, listed or not, and whether s has room for it.
+func (s shape) field(name string) (_ shape, allowed bool) {
+	if listed := s.declared(name); listed != nil {
+		return listed, true
+	}
+	return s.freeForm(name)
+}
+
 // item returns the shape of an array's element.
 func (s shape) item(index int) (element shape) {
 	for _, p := range s {
