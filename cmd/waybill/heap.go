@@ -9,7 +9,7 @@ import (
 
 // leastGrowth is how much the heap may grow between two collections. A server's
 // live heap is so small that doubling it would take only a few hundred requests.
-const leastGrowth = 32 << 20
+const leastGrowth = 16 << 20
 
 // paceCollector keeps the collector to leastGrowth, unless GOGC says how to pace it.
 func paceCollector() {
