@@ -108,7 +108,7 @@ func (w *walk) run(input jsontext.Value, r *chain.Canonical) error {
 
 	top := shape{{w.root, true}}
 	if err = w.visit("", root, top); err == nil {
-		if err = w.root.Validate(root); err != nil {
+		if err = w.validate(root); err != nil {
 			location, words := firstFault(err)
 			err = w.refuse(denial.InvalidArguments, w.fieldAt(location, root, top), nil, "the arguments do not fit the tool's reviewed schema: %s", words)
 		}

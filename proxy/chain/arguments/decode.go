@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/proxy/mcp"
 )
 
 // A decoded value takes many times the memory of its text, and the schema
@@ -95,16 +97,20 @@ func (d *decoder) next() (value, error) {
 	if d.left--; d.left < 0 {
 		return nil, errTooManyValues
 	}
-	token, err := d.ReadToken()
-	if err == nil {
-		err = d.tab.add(valueBytes)
+	if err := d.tab.add(valueBytes); err != nil {
+		return nil, err
 	}
+	if d.PeekKind() == '"' {
+		// A token's String would go through a long text again, a byte at a time.
+		quoted, err := d.ReadValue()
+		text, _ := mcp.Text(quoted)
+		return text, err
+	}
+	token, err := d.ReadToken()
 	if err != nil {
 		return nil, err
 	}
 	switch token.Kind() {
-	case '"':
-		return token.String(), nil
 	case 't', 'f':
 		return token.Bool(), nil
 	case '0':

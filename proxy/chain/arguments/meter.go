@@ -3,7 +3,6 @@ package arguments
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
@@ -156,7 +155,7 @@ func takeOverInteger(s, blank *jsonschema.Schema) func(value) error {
 	typed := *blank
 	typed.Bool, typed.Types, s.Types = nil, s.Types, nil
 	return func(v value) error {
-		if n, ok := v.(number); ok && !strings.ContainsAny(string(n), ".eE") {
+		if n, ok := v.(number); ok && inDigits(n) {
 			return nil
 		}
 		if missed, ok := errors.AsType[*jsonschema.ValidationError](typed.Validate(v)); ok {

@@ -51,7 +51,9 @@ func Compile(source []byte) (*Schema, error) {
 
 // compiled is one copy of a Schema.
 type compiled struct {
-	root     *jsonschema.Schema
+	root *jsonschema.Schema
+	// outline is nil if a subschema could mean something else when judged alone.
+	outline  *outline
 	defaults map[*jsonschema.Schema]*fallback
 	// ordered holds the names of a subschema's fields, once they have been needed.
 	ordered  map[*jsonschema.Schema][]string
@@ -102,6 +104,9 @@ func (s *Schema) borrow() (*compiled, error) {
 	}
 	if c.root, err = compiler.Compile(location); err != nil {
 		return nil, err
+	}
+	if !slices.ContainsFunc(subschemas, func(s *jsonschema.Schema) bool { return s.DynamicAnchor != "" || s.RecursiveAnchor }) {
+		c.outline = outlineOf(c.root)
 	}
 	blank := compiler.MustCompile(blankLocation)
 	for _, s := range subschemas {
