@@ -58,7 +58,7 @@ func (b *block) endsAt(size int64) bool { return size%tileRecords == 0 || len(b.
 func (b *block) restart(first int64) { b.first, b.lines, b.terms = first, b.lines[:0], b.terms[:0] }
 
 func (b *block) put(tx *bolt.Tx, spare *[]byte) (err error) {
-	if *spare, err = minlz.Encode((*spare)[:cap(*spare)], b.lines, minlz.LevelFastest); err != nil {
+	if *spare, err = minlz.Encode((*spare)[:cap(*spare)], b.lines, minlz.LevelSuperFast); err != nil {
 		return err
 	}
 	key := indexKey(b.first)

@@ -107,6 +107,9 @@ type entry struct {
 	handle string
 	// key and effect are its names in the tables, once they have been needed.
 	key, effect string
+	// listed is the row of effects that was last written for it, and listedAs that row's text.
+	listed   []unfinished
+	listedAs []byte
 }
 
 func (e *entry) names() (key, effect string) {
@@ -170,13 +173,17 @@ func (t *tx) unfinished(effect string) []unfinished {
 // index makes e findable by its effect and its handle, or, if gone, no longer.
 func (t *tx) index(e *entry, gone bool) {
 	name, effect := e.names()
-	before := t.unfinished(effect)
+	before := e.listed
+	if before == nil || !bytes.Equal(e.listedAs, t.raw(effects.key(effect))) {
+		before = t.unfinished(effect)
+	}
 	list := slices.DeleteFunc(before, func(u unfinished) bool { return u.Name == name })
 	if !gone && e.State != Completed && e.State != NotSent {
 		list = append(list, unfinished{name, e.State})
 	}
-	if len(list) > 0 {
+	if e.listed = nil; len(list) > 0 {
 		effects.put(t, effect, &list)
+		e.listed, e.listedAs = list, t.raw(effects.key(effect))
 	} else if len(before) > 0 {
 		effects.delete(t, effect)
 	}

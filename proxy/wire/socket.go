@@ -2,6 +2,7 @@ package wire
 
 import (
 	"net"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,23 +43,32 @@ func (s Socket) HungUp() bool {
 	return s.poll(pollForHangUp)&(pollHungUp|unix.POLLHUP|unix.POLLERR) != 0
 }
 
-func (s Socket) poll(events int16) (got int16) {
+func (s Socket) poll(events int16) int16 {
 	if s.raw == nil {
 		return 0
 	}
-	if s.raw.Control(func(fd uintptr) {
-		fds := [1]unix.PollFd{{Fd: int32(fd), Events: events}}
-		for {
-			if _, err := unix.Poll(fds[:], 0); err != unix.EINTR {
-				break
-			}
-		}
-		got = fds[0].Revents
-	}) != nil {
+	p := polls.Get().(*poll)
+	defer polls.Put(p)
+	if p.Events, p.Revents = events, 0; s.raw.Control(p.run) != nil {
 		return unix.POLLERR
 	}
-	return got
+	return p.Revents
 }
+
+// A poll is one question about a socket. Every request asks one, so they are reused.
+type poll struct {
+	unix.PollFd
+	run func(fd uintptr)
+}
+
+var polls = sync.Pool{New: func() any {
+	p := new(poll)
+	p.run = func(fd uintptr) {
+		for p.Fd = int32(fd); pollNow(&p.PollFd) == syscall.EINTR; {
+		}
+	}
+	return p
+}}
 
 // CloseWrite tells conn's peer that nothing more will be sent.
 func CloseWrite(conn net.Conn) {

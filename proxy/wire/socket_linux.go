@@ -19,3 +19,9 @@ func callNow(call, fd uintptr, p []byte, flags uintptr) (int, syscall.Errno) {
 	n, _, errno := unix.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
 	return int(n), errno
 }
+
+func pollNow(fd *unix.PollFd) syscall.Errno {
+	var noWait unix.Timespec
+	_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(fd)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return errno
+}

@@ -54,7 +54,9 @@ const (
 
 // A shape is how one type is written.
 type shape struct {
-	kind    kind
+	kind kind
+	// nilable is set if the zero value is a nil pointer, slice or map.
+	nilable bool
 	typ     reflect.Type
 	element *shape
 	members []member
@@ -62,7 +64,7 @@ type shape struct {
 }
 
 type member struct {
-	*shape
+	shape
 	offset uintptr
 	// label is the comma, the name and the colon.
 	label               string
@@ -83,6 +85,7 @@ var ownWays = []reflect.Type{
 
 func (c compiler) shapeOf(t reflect.Type) *shape {
 	s, inner := &shape{typ: t, options: c.options}, compiler{options: c.options}
+	s.nilable = t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice || t.Kind() == reflect.Map
 	switch {
 	case t == reflect.TypeFor[netip.Addr]():
 		s.kind = address
@@ -120,7 +123,7 @@ func (c compiler) membersOf(t reflect.Type, offset uintptr) (members []member) {
 		if tag == "" && !f.Anonymous {
 			name = f.Name
 		}
-		m := member{shape: compiler{options: c.options}.shapeOf(f.Type), offset: offset + f.Offset, label: `,"` + name + `":`}
+		m := member{shape: *compiler{options: c.options}.shapeOf(f.Type), offset: offset + f.Offset, label: `,"` + name + `":`}
 		m.omitZero, m.omitEmpty = option == "omitzero", option == "omitempty"
 		switch {
 		case m.kind == object && (option == "embed" || f.Anonymous && tag == ""):
@@ -145,6 +148,9 @@ func repeatsAName(members []member) bool {
 }
 
 func (s *shape) isZero(p unsafe.Pointer) bool {
+	if s.nilable {
+		return *(*unsafe.Pointer)(p) == nil
+	}
 	switch s.kind {
 	case text:
 		return *(*string)(p) == ""
@@ -156,8 +162,6 @@ func (s *shape) isZero(p unsafe.Pointer) bool {
 		return !(*netip.Addr)(p).IsValid()
 	case instant:
 		return (*time.Time)(p).IsZero()
-	case pointer, list:
-		return *(*unsafe.Pointer)(p) == nil
 	}
 	return reflect.NewAt(s.typ, p).Elem().IsZero()
 }

@@ -76,6 +76,13 @@ func FuzzAppendQuote(f *testing.F) {
 		text[c%len(text)] = byte(c)
 		f.Add(text)
 	}
+	for length := range 18 {
+		for at := range length {
+			text := bytes.Repeat([]byte("a"), length)
+			text[at] = '"'
+			f.Add(text)
+		}
+	}
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if want, _ := jsontext.AppendQuote(nil, text); !bytes.Equal(AppendQuote(nil, text), want) {
 			t.Errorf("got %s, want %s", AppendQuote(nil, text), want)

@@ -152,13 +152,13 @@ func (b *Bolt) replay(mark string) error {
 // is a deletion, the value, with a space between them. Each is in base64, except
 // that a value which starts with a brace and fits in a line stands as it is.
 func (c changes) appendLines(dst []byte) []byte {
-	encode := base64.RawStdEncoding.AppendEncode
+	encoding := base64.RawStdEncoding
 	for k, value := range c {
-		dst = encode(append(encode(dst, []byte(k.Table)), ' '), []byte(k.Name))
+		dst = encoding.AppendEncode(append(encoding.AppendEncode(dst, []byte(k.Table)), ' '), []byte(k.Name))
 		if braced(value) && bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, 0) < 0 {
 			dst = append(append(dst, ' '), value...)
 		} else if value != nil {
-			dst = encode(append(dst, ' '), value)
+			dst = encoding.AppendEncode(append(dst, ' '), value)
 		}
 		dst = append(dst, '\n')
 	}
