@@ -151,6 +151,8 @@ func (x *exchange) noteResult(refusal *denial.Error) {
 	r.Decision, r.Reason, r.BoundaryResult, r.Outcome = refusal.Decision, refusal.Reason, receipts.BoundaryBlocked, receipts.Blocked
 	if refusal.Decision == receipts.DispatchAllowed {
 		r.BoundaryResult, r.Outcome = receipts.BoundaryPass, receipts.Failed
+	} else if refusal.Cause == denial.ClientLeft {
+		r.BoundaryResult, r.Outcome = "", receipts.Failed // no check refused it, and not all had passed it
 	}
 	if written && !x.answered {
 		r.Outcome = receipts.Unknown

@@ -267,16 +267,3 @@ func TestReadersSeeEachRecordWhileWritersRollRotateAndPrune(t *testing.T) {
 	wg.Wait()
 	must(l.Verify(t.Context(), VerifyOptions{}))
 }
-
-func TestBlockedLeavesOutOnlyWhatItsClientAbandoned(t *testing.T) {
-	const head = `{"v":1,"kind":"receipt","boundary_result":"blocked",`
-	for rest, want := range map[string]bool{
-		`"reason":"no_binding"}`:  true,
-		`"reason":"client_left"}`: false,
-		`"argument_binding_receipt":{"executable_x":{"reason":"client_left"}},"reason":"halt"}`: true,
-	} {
-		if got := must(Query{Blocked: true}.Matcher()(Entry{JSON: []byte(head + rest)})); got != want {
-			t.Errorf("%s: selected is %t, want %t", rest, got, want)
-		}
-	}
-}

@@ -105,19 +105,9 @@ func (f *filter) matches(line []byte) (bool, error) {
 		(f.Host == "" || bytes.Equal(r.host(), f.host) || bytes.Equal(r.proposedHost, f.host)) &&
 		(f.Kind == "" || r.is(f.Kind)) &&
 		(f.Intents || f.Kind == KindIntent || !r.is(KindIntent)) &&
-		(!f.Blocked || r.blocked && !abandoned(line)) &&
+		(!f.Blocked || r.blocked) &&
 		(f.Since.IsZero() || !r.time.Before(f.Since)) &&
 		(f.Until.IsZero() || r.time.Before(f.Until)), nil
-}
-
-// abandoned reports whether a record's own reason, and not one nested in it, is ReasonClientLeft.
-func abandoned(line []byte) bool {
-	for name, value := range (Entry{JSON: line}).Members() {
-		if string(name) == "reason" {
-			return string(value) == `"`+string(ReasonClientLeft)+`"`
-		}
-	}
-	return false
 }
 
 // Query yields the entries that q selects, among all that were appended before

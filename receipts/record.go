@@ -36,10 +36,6 @@ type Decision string
 // Reason is the exact cause of a denial or a failure.
 type Reason string
 
-// ReasonClientLeft ends a request whose client hung up before it was sent. Its
-// outcome is Blocked, since nothing left, but nothing refused it.
-const ReasonClientLeft Reason = "client_left"
-
 // DispatchAllowed is the decision when every check passed.
 const DispatchAllowed Decision = "dispatch_allowed"
 

@@ -95,7 +95,7 @@ func newManifestsImport(a *app) *cobra.Command {
 				err = errors.Join(err, show(a, m, func() {
 					a.sayf("Issued %s for %s on %s, until %s.", m.ID, m.Method.Name, m.Server.Name, stamp(m.ExpiresAt))
 					for _, warning := range m.Warnings {
-						a.notef("warning: %s covers no call as things stand: %s", m.ID, warning)
+						a.notef("warning: %s %s", m.ID, warning)
 					}
 				}))
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/waybill-proxy/waybill/proxy/chain/arguments"
 	"github.com/waybill-proxy/waybill/proxy/chain/manifest"
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/policy"
@@ -110,7 +111,7 @@ type ImportManifestsRequest struct {
 	Reason string `json:"reason,omitzero"`
 }
 
-// An ImportedManifest is one that was issued, and why it may cover no call.
+// An ImportedManifest is one that was issued, and why it may not do what was meant.
 type ImportedManifest struct {
 	review.Manifest `json:",embed"`
 	Warnings        []string `json:"warnings,omitempty"`
@@ -135,7 +136,15 @@ var ImportManifests = Define("manifests/import", func(ctx context.Context, n *no
 		return nil, err
 	}
 	for _, m := range issued {
-		imported = append(imported, ImportedManifest{m, manifest.Doubts(&m, p)})
+		var warnings []string
+		for _, doubt := range manifest.Doubts(&m, p) {
+			warnings = append(warnings, "covers no call as things stand: "+doubt)
+		}
+		// A file may forbid an argument ahead of the version that adds it.
+		for _, field := range arguments.Absent(m.Method.Definition, m.Arguments.Fields()) {
+			warnings = append(warnings, fmt.Sprintf("has a rule for the argument %q, which its definition lacks: check the spelling", field))
+		}
+		imported = append(imported, ImportedManifest{m, warnings})
 	}
 	return imported, nil
 })

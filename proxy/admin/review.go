@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -12,7 +11,6 @@ import (
 
 	"github.com/waybill-proxy/waybill/proxy/advice"
 	"github.com/waybill-proxy/waybill/proxy/chain/arguments"
-	"github.com/waybill-proxy/waybill/proxy/mcp"
 	"github.com/waybill-proxy/waybill/proxy/node"
 	"github.com/waybill-proxy/waybill/proxy/problem"
 	"github.com/waybill-proxy/waybill/proxy/review"
@@ -113,31 +111,29 @@ var ApproveReviews = DefineList("review/approve", listed(func(ctx context.Contex
 		Lifetime: time.Duration(a.Seconds * float64(time.Second)), ThisRun: a.ThisRun,
 		Class: a.EffectClass, Allowed: a.Allowed, Forbidden: a.Forbidden,
 	}
-	for _, field := range slices.AppendSeq(slices.Clip(a.Forbidden), maps.Keys(a.Allowed)) {
-		if misnamed(ctx, s, a.IDs, field) {
-			return nil, problem.Hint(problem.Usagef("the reviewed schema has no argument %q, so a rule for it would do nothing", field),
-				"`waybill review show` prints the schema; join nested names with dots")
-		}
+	if fields := misnamed(ctx, s, a); len(fields) > 0 {
+		return nil, problem.Hint(problem.Usagef("the reviewed schema has no argument %q, so a rule for it would do nothing", fields[0]),
+			"`waybill review show` prints the schema; join nested names with dots")
 	}
 	approved, err := s.Approve(ctx, act(ctx, a.Reason), terms, a.IDs...)
 	return approved, hintList(err)
 }))
 
-// misnamed reports that none of the reviews' tools could be given a field.
+// misnamed lists the fields of a's rules that none of its reviews' tools could be given.
 // Whatever else is wrong with them is for the approval to find.
-func misnamed(ctx context.Context, s *review.Service, ids []string, field string) bool {
-	return len(ids) > 0 && !slices.ContainsFunc(ids, func(id string) bool {
-		r, err := s.Review(ctx, id)
+func misnamed(ctx context.Context, s *review.Service, a Approval) []string {
+	if len(a.IDs) == 0 {
+		return nil
+	}
+	fields := review.ManifestArguments{Allowed: a.Allowed, Forbidden: a.Forbidden}.Fields()
+	for i := 0; i < len(a.IDs) && len(fields) > 0; i++ {
+		r, err := s.Review(ctx, a.IDs[i])
 		if err != nil || r.Contract == nil {
-			return true
+			return nil
 		}
-		schema, err := arguments.Compile(mcp.Find(r.Contract.Proposed.Method.Definition, "inputSchema"))
-		if err != nil {
-			return true
-		}
-		found, err := schema.HasRoomFor(field)
-		return found || err != nil
-	})
+		fields = arguments.Absent(r.Contract.Proposed.Method.Definition, fields)
+	}
+	return fields
 }
 
 // A Rejection refuses a review. Alternative may name a safer tool.

@@ -49,7 +49,7 @@ func (l *Learner) Observe(r *receipts.Record) {
 		l.remarks[o.String()+" has no public address, and learning reaches only those"] = r.ID
 		l.sighting(o).private = true
 		return
-	case denied(r) && r.Reason != receipts.ReasonClientLeft:
+	case denied(r):
 		l.remarks[fmt.Sprintf("%s was denied with %s, which learning does not lift", o, r.Reason)] = r.ID
 		return
 	case !Learned(r):

@@ -52,7 +52,7 @@ func TestLearnerDraftsTheNarrowestBindings(t *testing.T) {
 
 func TestARequestWhoseClientLeftIsLearnedAndNotCalledDenied(t *testing.T) {
 	l := advice.NewLearner(parse(t, "bindings: []"))
-	l.Observe(receipt("POST https://slow.test:443", "client_left", learning))
+	l.Observe(receipt("POST https://slow.test:443", "client_left", learning, func(r *receipts.Record) { r.BoundaryResult = "" }))
 	if got := advice.YAML(l.Drafts()); !strings.Contains(got, "host: slow.test") || len(l.Remarks()) > 0 {
 		t.Errorf("got %q and\n%s", l.Remarks(), got)
 	}

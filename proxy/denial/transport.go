@@ -2,8 +2,6 @@ package denial
 
 import (
 	"net/http"
-
-	"github.com/waybill-proxy/waybill/receipts"
 )
 
 // Causes that concern the client and what it sent.
@@ -16,7 +14,7 @@ var (
 	MessageTooLarge     = Refusal(DispatchBlocked, "message_too_large")
 	InspectionMemory    = Refusal(DispatchBlocked, "inspection_memory_limit")
 	ClientLimit         = Refusal(DispatchBlocked, "client_limit")
-	ClientLeft          = Cause{DispatchBlocked, receipts.ReasonClientLeft, http.StatusBadRequest, "http_request_error"}
+	ClientLeft          = Cause{DispatchBlocked, "client_left", http.StatusBadRequest, "http_request_error"}
 )
 
 // Causes that concern the way to the destination.

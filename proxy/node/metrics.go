@@ -36,7 +36,7 @@ func (t *tally) observe(r *receipts.Record) {
 	t.records[r.Kind]++
 	switch r.Kind {
 	case receipts.KindDenialsCounted:
-		t.requests[verdict{r.Decision, r.Reason, receipts.Blocked}] += r.Count
+		t.requests[verdict{r.Decision, r.Reason, r.Outcome}] += r.Count
 	case receipts.KindReceipt:
 		t.requests[verdict{r.Decision, r.Reason, r.Outcome}]++
 		if r.BytesSent != nil {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/waybill-proxy/waybill/proxy/denial"
 	"github.com/waybill-proxy/waybill/receipts"
 )
 
@@ -58,9 +57,7 @@ func Describe(r *receipts.Record) Event {
 // Status says how a request ended: Allowed, Blocked, failed or unknown.
 func Status(r *receipts.Record) string {
 	switch {
-	case r.Reason == denial.ClientLeft.Reason:
-		return string(receipts.Failed) // Nothing refused it.
-	case r.Decision != receipts.DispatchAllowed:
+	case r.Decision != receipts.DispatchAllowed && r.Outcome != receipts.Failed:
 		return Blocked
 	case r.Outcome == receipts.Completed:
 		return Allowed

@@ -32,7 +32,10 @@ func TestARouteClaimsOnlyWhatItsReceiptObserved(t *testing.T) {
 		{connected, "t", denial.ContractDrift, "Agent Policy DNS Address Key xTool call ?Server"},
 	} {
 		r := c.seen
-		r.Principal, r.RequestedOrigin, r.Tool, r.Decision, r.Reason, r.Outcome = "local", "https://a.test:443", c.tool, c.cause.Decision, c.cause.Reason, receipts.Failed
+		r.Principal, r.RequestedOrigin, r.Tool, r.Decision, r.Reason, r.Outcome = "local", "https://a.test:443", c.tool, c.cause.Decision, c.cause.Reason, receipts.Blocked
+		if r.Decision == receipts.DispatchAllowed || c.cause == denial.ClientLeft {
+			r.Outcome = receipts.Failed
+		}
 		var got []string
 		for _, stop := range Route(&r) {
 			got = append(got, map[Progress]string{Stopped: "x", Broke: "!", Unseen: "?"}[stop.Progress]+string(stop.Place))

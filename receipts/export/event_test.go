@@ -66,7 +66,7 @@ func TestEachKindOfRecordHasItsClass(t *testing.T) {
 		{receipts.Record{Kind: receipt, Method: "CONNECT", Outcome: receipts.Completed}, []string{`"type_uid":400102`, `"status_id":1`}},
 		{receipts.Record{Kind: receipt, Outcome: receipts.Failed}, []string{`"type_uid":400104`, `"severity_id":2`, `"status_id":2`}},
 		{receipts.Record{Kind: receipt, Outcome: receipts.Blocked}, []string{`"type_uid":400105`, `"severity_id":3`, `"action_id":2,"disposition_id":2`}},
-		{receipts.Record{Kind: receipts.KindDenialsCounted, Count: 9}, []string{`"type_uid":400105`, `"count":9`, `"action_id":2`}},
+		{receipts.Record{Kind: receipts.KindDenialsCounted, Count: 9, Outcome: receipts.Blocked}, []string{`"type_uid":400105`, `"count":9`, `"action_id":2`}},
 		{receipts.Record{Kind: receipt, Method: "PURGE", Outcome: receipts.Unknown}, []string{`"type_uid":400299,"activity_name":"PURGE"`, `"status_id":0`, `"http_request":{}`}},
 		{receipts.Record{Kind: receipt, Method: "GET", Reason: "pin_mismatch", Outcome: receipts.Blocked}, []string{`"type_uid":400203`, `"severity_id":4`}},
 		{receipts.Record{Kind: receipt, Method: "POST", Tool: "t", Server: "s", Principal: "p"},

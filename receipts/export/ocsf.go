@@ -45,7 +45,7 @@ const (
 )
 
 func (v *view) blocked() bool {
-	return is(v.outcome, receipts.Blocked) || is(v.boundary, receipts.BoundaryBlocked) || is(v.kind, receipts.KindDenialsCounted)
+	return is(v.outcome, receipts.Blocked) || is(v.boundary, receipts.BoundaryBlocked)
 }
 
 // classify gives each request one event of the class that describes it. Its

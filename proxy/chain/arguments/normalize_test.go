@@ -214,15 +214,15 @@ func TestAForbiddenPathLeadsThroughArrays(t *testing.T) {
 }
 
 func TestWhichPathsASchemaHasRoomFor(t *testing.T) {
-	c := contract(t, `{"properties":{"publish":{},"a.b":{},"free":{"type":"object"},"tree":{"$ref":"#"},
+	const definition = `{"inputSchema":{"properties":{"publish":{},"a.b":{},"free":{"type":"object"},"tree":{"$ref":"#"},
 		"rows":{"items":{"items":{"properties":{"force":{}}}}},"either":{"anyOf":[{"type":"null"},{"properties":{"x":{}}},{"properties":{"y":{}}}]}},
-		"if":{"required":["publish"]},"then":{"properties":{"channel":{}}}}`, "")
+		"if":{"required":["publish"]},"then":{"properties":{"channel":{}}}}}`
 	for path, want := range map[string]bool{
 		"publish": true, "a.b": true, "free.any.thing": true, "tree.tree.publish": true, "rows.force": true, "rows[][].force": true, "either.y": true, "channel": true,
 		"pubish": false, "Publish": false, "tree.pubish": false, "rows.forse": false, "either.z": false, "": false,
 	} {
-		if got, err := c.Schema.HasRoomFor(path); got != want || err != nil {
-			t.Errorf("%q: got %t: %v", path, got, err)
+		if absent := arguments.Absent([]byte(definition), []string{path}); (len(absent) == 0) != want {
+			t.Errorf("%q: %q are absent", path, absent)
 		}
 	}
 }

@@ -3,21 +3,26 @@ package arguments
 import (
 	"slices"
 	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/waybill-proxy/waybill/proxy/mcp"
 )
 
-// HasRoomFor reports whether any call could give a field at the dotted path.
-func (s *Schema) HasRoomFor(path string) (bool, error) {
-	c, err := s.borrow()
+// Absent returns those of the dotted paths at which no call could give a field,
+// under a tool's definition. A schema that cannot be read rules out none.
+func Absent(definition jsontext.Value, paths []string) []string {
+	if len(paths) == 0 {
+		return nil
+	}
+	c, err := (&Schema{source: mcp.Find(definition, "inputSchema")}).borrow()
 	if err != nil {
-		return false, err
+		return nil
 	}
-	defer s.copies.Put(c)
-	c.allow(len(path))
-	found := c.hasRoom(shape{{c.root, true}}, unmarked(path))
-	if c.exhausted() {
-		return false, errTooCostly
-	}
-	return found, nil
+	return slices.DeleteFunc(slices.Clone(paths), func(path string) bool {
+		c.allow(len(path))
+		return c.hasRoom(shape{{c.root, true}}, unmarked(path)) || c.exhausted()
+	})
 }
 
 func (c *compiled) hasRoom(s shape, path string) bool {
