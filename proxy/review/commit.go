@@ -133,6 +133,9 @@ func (s *Service) commit(owed []rule, group []*job) error {
 	for _, j := range group {
 		all, want = append(all, j), append(want, j.want...)
 	}
+	if s.store.Shared() {
+		want = s.claims.withEffects(want)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeTimeout)
 	defer cancel()
 	known := s.epoch.Load()

@@ -58,6 +58,19 @@ func TestFleet(t *testing.T) {
 		testkit.Equal(t, "the outcome that b kept", a.op("op").State, Completed)
 	})
 
+	test("a write's commits fetch all that they read in one round trip", func(t *testing.T, url string) {
+		r := newRig(t, url)
+		approval := r.approval("e")
+		r.disk.unasked.Clear()
+		r.ok(r.try("op", "e", approval))
+		r.ok(r.end("op", Settlement{State: Completed}))
+		for _, k := range []store.Key{operations.key(""), retired.key(""), effects.key(""), grants.key(""), reviews.key("")} {
+			if _, read := r.disk.unasked.Load(k.Table); read {
+				t.Errorf("a row of %s took a round trip of its own", k.Table)
+			}
+		}
+	})
+
 	test("a settlement keeps what another node added since the claim", func(t *testing.T, url string) {
 		a, b := join(t, url, "a"), join(t, url, "b")
 		lease := func() error {

@@ -153,6 +153,17 @@ type storedEntry struct {
 	text []byte
 }
 
+// withEffects adds to keys the rows of effects that settling those of them that are
+// claims will read. Each would otherwise take a round trip, while other nodes wait.
+func (c claims) withEffects(keys []store.Key) []store.Key {
+	for _, k := range keys {
+		if own, claimed := c[k.Name]; claimed {
+			keys = append(keys, effects.key(own.effect))
+		}
+	}
+	return keys
+}
+
 func (t *tx) entry(name string) *entry {
 	text, own := t.raw(operations.key(name)), t.claims[name]
 	delete(t.claims, name) // the rule may change it

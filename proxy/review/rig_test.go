@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -82,6 +83,21 @@ type rigged struct {
 	rig     *rig
 	fault   atomic.Int32
 	commits atomic.Int64
+	// unasked holds the tables of the keys that commits read without having wanted them.
+	unasked sync.Map
+}
+
+type watched struct {
+	store.Writer
+	want    []store.Key
+	unasked *sync.Map
+}
+
+func (w watched) Get(k store.Key) ([]byte, error) {
+	if !slices.Contains(w.want, k) {
+		w.unasked.Store(k.Table, true)
+	}
+	return w.Writer.Get(k)
 }
 
 type shifted struct {
@@ -101,7 +117,7 @@ func (r *rigged) Update(ctx context.Context, want []store.Key, fn func(store.Wri
 	if f == lost {
 		return errInjected
 	}
-	err := r.Store.Update(ctx, want, func(w store.Writer) error { return fn(shifted{w, r.rig.offset()}) })
+	err := r.Store.Update(ctx, want, func(w store.Writer) error { return fn(shifted{watched{w, want, &r.unasked}, r.rig.offset()}) })
 	if f == appliedButFailed {
 		return errInjected
 	}
