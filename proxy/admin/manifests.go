@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/waybill-proxy/waybill/proxy/chain/arguments"
@@ -141,7 +142,7 @@ var ImportManifests = Define("manifests/import", func(ctx context.Context, n *no
 			warnings = append(warnings, "covers no call as things stand: "+doubt)
 		}
 		// A file may forbid an argument ahead of the version that adds it.
-		for _, field := range arguments.Absent(m.Method.Definition, m.Arguments.Fields()) {
+		for _, field := range arguments.Absent(m.Method.Definition, slices.AppendSeq(slices.Clip(m.Arguments.Forbidden), maps.Keys(m.Arguments.Allowed))) {
 			warnings = append(warnings, fmt.Sprintf("has a rule for the argument %q, which its definition lacks: check the spelling", field))
 		}
 		imported = append(imported, ImportedManifest{m, warnings})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -111,29 +112,37 @@ var ApproveReviews = DefineList("review/approve", listed(func(ctx context.Contex
 		Lifetime: time.Duration(a.Seconds * float64(time.Second)), ThisRun: a.ThisRun,
 		Class: a.EffectClass, Allowed: a.Allowed, Forbidden: a.Forbidden,
 	}
-	if fields := misnamed(ctx, s, a); len(fields) > 0 {
-		return nil, problem.Hint(problem.Usagef("the reviewed schema has no argument %q, so a rule for it would do nothing", fields[0]),
-			"`waybill review show` prints the schema; join nested names with dots")
+	if err := checkFields(ctx, s, a); err != nil {
+		return nil, err
 	}
 	approved, err := s.Approve(ctx, act(ctx, a.Reason), terms, a.IDs...)
 	return approved, hintList(err)
 }))
 
-// misnamed lists the fields of a's rules that none of its reviews' tools could be given.
-// Whatever else is wrong with them is for the approval to find.
-func misnamed(ctx context.Context, s *review.Service, a Approval) []string {
-	if len(a.IDs) == 0 {
-		return nil
+// checkFields refuses a rule that would stop every call of one of the reviews' tools, or
+// none of any. Whatever else is wrong with the reviews is for the approval to find.
+func checkFields(ctx context.Context, s *review.Service, a Approval) error {
+	const hint = "`waybill review show` prints the schema; join nested names with dots"
+	fixed, idle := slices.Sorted(maps.Keys(a.Allowed)), a.Forbidden
+	if i := slices.IndexFunc(fixed, func(field string) bool { return slices.Contains(a.Forbidden, field) }); i >= 0 {
+		return problem.Usagef("the allowed argument %q cannot be forbidden too", fixed[i])
 	}
-	fields := review.ManifestArguments{Allowed: a.Allowed, Forbidden: a.Forbidden}.Fields()
-	for i := 0; i < len(a.IDs) && len(fields) > 0; i++ {
+	for i := 0; i < len(a.IDs) && len(fixed)+len(idle) > 0; i++ {
 		r, err := s.Review(ctx, a.IDs[i])
 		if err != nil || r.Contract == nil {
-			return nil
+			return nil //nolint:nilerr // the approval meets it too
 		}
-		fields = arguments.Absent(r.Contract.Proposed.Method.Definition, fields)
+		tool := r.Contract.Proposed.Method
+		if absent := arguments.Absent(tool.Definition, fixed); len(absent) > 0 {
+			return problem.Hint(problem.Usagef("the tool %q has no argument %q, so none of its calls could pass", tool.Name, absent[0]),
+				hint+", and approve the tools that have it by their ids")
+		}
+		idle = arguments.Absent(tool.Definition, idle)
 	}
-	return fields
+	if len(a.IDs) > 0 && len(idle) > 0 {
+		return problem.Hint(problem.Usagef("the reviewed schema has no argument %q, so a rule for it would do nothing", idle[0]), hint)
+	}
+	return nil
 }
 
 // A Rejection refuses a review. Alternative may name a safer tool.

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -73,11 +72,6 @@ type ManifestMethod struct {
 type ManifestArguments struct {
 	Allowed   map[string]jsontext.Value `json:"allowed,omitempty"`
 	Forbidden []string                  `json:"forbidden,omitempty"`
-}
-
-// Fields lists the arguments that a names.
-func (a ManifestArguments) Fields() []string {
-	return slices.Concat(a.Forbidden, slices.Sorted(maps.Keys(a.Allowed)))
 }
 
 // EffectClass is a reviewer's judgement of what a tool can do.

@@ -51,10 +51,10 @@ func (c *Contract) fieldsUnder(path string) (names []string) {
 			names = append(names, name)
 		}
 	}
-	for _, named := range appendKeys(appendKeys(nil, c.Rules), c.Allowed) {
+	for named := range c.Rules {
 		add(named, path)
 	}
-	for _, named := range c.Forbidden {
+	for _, named := range appendKeys(slices.Clip(c.Forbidden), c.Allowed) {
 		add(unmarked(named), unmarked(path))
 	}
 	slices.Sort(names)
@@ -204,12 +204,16 @@ func isDefault(t receipts.Transformation) bool {
 // checkAllowed holds the final values against those that the manifest fixes.
 func (w *walk) checkAllowed(root value) error {
 	for _, path := range sortedKeys(w.contract.Allowed) {
-		allowed := w.contract.Allowed[path]
-		v, _ := at(root, path)
-		actual := encode(v)
+		allowed, spellings := w.contract.Allowed[path], map[string]bool{}
 		choices, _ := mcp.ParseArray(allowed)
-		if !slices.ContainsFunc(append(choices, allowed), func(choice jsontext.Value) bool { return mcp.Equal(choice, actual) }) {
-			return w.refuse(denial.ArgumentNotAllowed, path, actual, "the tool's manifest allows only %s for %q, and this call comes to %s", brief(allowed), path, brief(actual))
+		for _, choice := range append(choices, allowed) {
+			canonical, _ := mcp.Canonical(choice) // what has no canonical form matches nothing
+			spellings[string(canonical)] = true
+		}
+		for _, v := range appendAllAt(nil, root, unmarked(path)) {
+			if actual := encode(v); !spellings[string(actual)] {
+				return w.refuse(denial.ArgumentNotAllowed, path, actual, "the tool's manifest allows only %s for %q, and this call comes to %s", brief(allowed), path, brief(actual))
+			}
 		}
 	}
 	return nil

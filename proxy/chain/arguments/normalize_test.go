@@ -191,6 +191,24 @@ func TestAManifestFixesAndForbidsArguments(t *testing.T) {
 	}
 }
 
+func TestAnAllowedValueHoldsForEachElementOnItsPath(t *testing.T) {
+	c := contract(t, props(`"items":{}`), "")
+	for _, path := range []string{"items.sku", "items[].sku"} {
+		c.Allowed = map[string]jsontext.Value{path: jsontext.Value(`["a", 1.0]`)}
+		for input, want := range map[string]string{
+			`{"items":[{"sku":"a"},[{"sku":1}]]}`: `{"items":[{"sku":"a"},[{"sku":1}]]}`,
+			`{"items":[{"sku":"a"},{"sku":"b"}]}`: "argument_not_allowed",
+			`{"items":[{"sku":"a"},{}]}`:          "argument_not_allowed",
+			`{"items":[]}`:                        "argument_not_allowed",
+			`{"items":[{"sku":"a","SKU":"b"}]}`:   "unknown_field",
+		} {
+			if got := outcome(c, input, nil); got != want {
+				t.Errorf("%s gave %s under %s, want %s", input, got, path, want)
+			}
+		}
+	}
+}
+
 func TestAForbiddenNameMayHoldADot(t *testing.T) {
 	c := contract(t, props(`"a.b":{},"c":{}`), "")
 	c.Forbidden = []string{"a.b"}

@@ -90,6 +90,23 @@ func at(v value, path string) (_ value, present bool) {
 	return v, present
 }
 
+// appendAllAt appends the fields that a dotted path names in v, through each
+// element of any array on the way. Where it finds none, it appends null.
+func appendAllAt(found []value, v value, path string) []value {
+	if items, _ := v.(array); len(items) > 0 {
+		for _, item := range items {
+			found = appendAllAt(found, item, path)
+		}
+		return found
+	}
+	fields, _ := v.(object)
+	name, rest, nested := strings.Cut(path, ".")
+	if nested {
+		return appendAllAt(found, fields[name], rest)
+	}
+	return append(found, fields[name])
+}
+
 // within reports whether path is outer or lies inside it.
 func within(path, outer string) bool {
 	rest, ok := strings.CutPrefix(path, outer)
