@@ -39,6 +39,8 @@ type loader struct {
 	depth   int
 	files   map[string][]byte
 	secrets []string
+	// nulls lets a JSON value hold a null that is spelt out. In the policy it would be filled in.
+	nulls bool
 }
 
 func newLoader(dir string, text []byte) *loader {
@@ -52,8 +54,9 @@ func Decode[T any](text []byte, what string) (*T, error) {
 	if err != nil {
 		return nil, err
 	}
-	value := new(T)
-	return value, newLoader("", text).decode(root, what, reflect.ValueOf(value).Elem())
+	value, l := new(T), newLoader("", text)
+	l.nulls = true
+	return value, l.decode(root, what, reflect.ValueOf(value).Elem())
 }
 
 const maxDepth = 64
@@ -132,7 +135,7 @@ func (l *loader) decodeValue(n *yaml.Node, key string, v reflect.Value) error {
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 		for i, item := range items {
-			if isNull(item) {
+			if isNull(item) && v.Type() != reflect.TypeFor[[]JSON]() {
 				return errorAt(item, "%s has an empty item", key)
 			}
 			if err := l.decode(item, key, v.Index(i)); err != nil {

@@ -215,7 +215,9 @@ func (j *JSON) decodeNode(l *loader, n *yaml.Node) error {
 	default:
 		switch raw = mcp.Quote(n.Value); n.ShortTag() {
 		case "!!null":
-			return errors.New("a value is missing; null is never filled in")
+			if raw = jsontext.Value(n.Value); !l.nulls || n.Value != "null" {
+				return errors.New("a value is missing; null is never filled in")
+			}
 		case "!!bool":
 			raw = jsontext.Value(strings.ToLower(n.Value))
 		case "!!int", "!!float":

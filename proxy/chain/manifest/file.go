@@ -52,7 +52,7 @@ type written struct {
 		MustNotTrigger []string           `yaml:"must_not_trigger,blank"`
 	} `yaml:"effects,blank"`
 	Policy struct {
-		Version   string    `yaml:"version"`
+		Version   string    `yaml:"version,blank"`
 		ExpiresAt time.Time `yaml:"expires_at"`
 	} `yaml:"policy,blank"`
 	ExpiresAt time.Time `yaml:"expires_at"`
