@@ -151,4 +151,6 @@ type BatchProgress struct {
 	Committed int `json:"records_committed"`
 	Unknown   int `json:"records_unknown"`
 	Remaining int `json:"records_remaining"`
+	// Total is the size of the whole batch, in a chunk's record.
+	Total int `json:"records_total,omitzero"`
 }

@@ -81,9 +81,11 @@ func (s *Service) recoverLedger(ctx context.Context, later *Sequel, r *Recovery)
 		}
 		r.Completed += completed
 	}
-	// No caller can come back to an anonymous operation that was never sent.
+	// No caller can come back to an anonymous operation that was never sent. A
+	// batch may have gone on past the chunk that the backup has in doubt.
 	sendable := func(e *entry) bool {
-		return e.State == Open || e.State == Stopped || e.State == NotSent && !e.Anonymous
+		return e.State == Open || e.State == Stopped || e.State == NotSent && !e.Anonymous ||
+			(e.State == Sending || e.State == Unknown) && e.Committed+e.InFlight < e.Records
 	}
 	return errors.Join(
 		rewrite(ctx, s, operations, sendable, func(t *tx, name string) {

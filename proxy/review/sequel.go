@@ -67,7 +67,7 @@ func (s *step) progress(b *receipts.BatchProgress, chunk bool) {
 	if b == nil {
 		return
 	}
-	if s.op.Committed, s.op.InFlight = b.Offset+b.Committed, b.Unknown; !chunk {
+	if s.op.Committed, s.op.InFlight, s.op.Records = b.Offset+b.Committed, b.Unknown, b.Total; !chunk {
 		s.op.Records = b.Committed + b.Unknown + b.Remaining
 	}
 }

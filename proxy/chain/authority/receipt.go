@@ -62,7 +62,7 @@ func (l *leg) describeChunk(offset int, refusal *denial.Error) {
 	r.OperationIdentity = &receipts.OperationIdentity{
 		OperationID: l.chunk, IntendedEffectHash: l.effectHash, DuplicateStatus: receipts.FirstExecution, ParentOperationID: l.op.ID,
 	}
-	effect, progress := l.effect, &receipts.BatchProgress{Offset: offset}
+	effect, progress := l.effect, &receipts.BatchProgress{Offset: offset, Total: l.count}
 	if refusal != nil && !written {
 		effect = new(false)
 	}
