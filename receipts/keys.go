@@ -1,6 +1,7 @@
 package receipts
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/x509"
@@ -113,7 +114,8 @@ func (l *Log) useKey(keyFile, origin string) error {
 		return err
 	}
 	if slices.Contains(keys[:len(keys)-1], key.public) {
-		return fmt.Errorf("the signing key in %s was retired, and cannot sign this log again", path)
+		linked, _ := os.Readlink(path) // the folder's own file may be a link to the one that a person changed
+		return fmt.Errorf("the signing key in %s was retired, and cannot sign this log again; put the current one back", cmp.Or(linked, path))
 	}
 	if keyFile != "" {
 		if err := l.folder.installKey(keyFile); err != nil {
