@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -121,7 +122,7 @@ func (b *requestBody) fill(grow func(n int64) error) error {
 			return nil
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			return denial.RequestTooSlow.Hintf("the message took over %s to arrive, which is limits.message_seconds", limits.Message)
-		case errors.Is(err, io.ErrUnexpectedEOF) || err != nil && x.clientGone():
+		case errors.Is(err, io.ErrUnexpectedEOF) || errors.As(err, new(syscall.Errno)) || err != nil && x.clientGone():
 			return denial.ClientLeft.Hintf("the client left before its request's body ended")
 		case err != nil:
 			return denial.MalformedRequest.Hintf("the request's body broke off, or is badly framed")

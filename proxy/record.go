@@ -148,6 +148,9 @@ func (x *exchange) noteResult(refusal *denial.Error) {
 		r.Decision, r.Outcome = cmp.Or(r.Decision, receipts.DispatchAllowed), cmp.Or(r.Outcome, receipts.Completed)
 		return
 	}
+	if written && refusal.Cause == denial.ClientLeft {
+		refusal = errClientGone // a part can have left before its call
+	}
 	r.Decision, r.Reason, r.BoundaryResult, r.Outcome = refusal.Decision, refusal.Reason, receipts.BoundaryBlocked, receipts.Blocked
 	if refusal.Decision == receipts.DispatchAllowed {
 		r.BoundaryResult, r.Outcome = receipts.BoundaryPass, receipts.Failed

@@ -84,6 +84,7 @@ func (x *exchange) splice(near, far net.Conn) {
 	c.handedOver, c.reader, x.Request = true, nil, nil
 	_ = near.SetDeadline(time.Time{})
 	var ended atomic.Int32
+	var spilt atomic.Bool
 	relay := func(to, from net.Conn, count *atomic.Int64) {
 		r := &wire.Relay{To: to, From: from}
 		r.Admit = func(piece []byte) ([]byte, error) {
@@ -91,15 +92,19 @@ func (x *exchange) splice(near, far net.Conn) {
 			return piece, x.carry(count, len(piece))
 		}
 		r.Done = func(readErr, writeErr error) {
-			if from == far && readErr != nil && ended.Load() == 0 {
-				x.cut(denial.ResponseIncomplete.Hintf("the stream from %s broke", x.Origin))
-			} else if readErr != nil || writeErr != nil {
+			// Many clients end with a reset, which is a failure only if it costs them bytes.
+			broke := readErr != nil || writeErr != nil
+			spills := broke && !x.poured.Load() && wire.SocketOf(far).Backlog()
+			if from == far && readErr != nil && ended.Load() == 0 || to == far && writeErr != nil && spills {
+				x.cut(denial.ResponseIncomplete.Hintf("the stream with %s broke", x.Origin))
+			} else if broke {
+				spilt.CompareAndSwap(false, spills)
 				x.cut(errClientGone)
 			} else if from == near {
 				x.poured.Store(true)
 			}
 			if ended.Add(1) == 2 {
-				x.endSplice(far)
+				x.endSplice(far, spilt.Load())
 			}
 		}
 		r.Start()
@@ -133,8 +138,12 @@ func (s *Server) AwaitUploads(ctx context.Context, token string) {
 	}
 }
 
-func (x *exchange) endSplice(far net.Conn) {
-	x.conclude(x.cutShort())
+func (x *exchange) endSplice(far net.Conn, spilt bool) {
+	if spilt {
+		x.conclude(x.cause(nil))
+	} else {
+		x.conclude(x.cutShort())
+	}
 	x.release()
 	_ = far.Close()
 	x.client.close()

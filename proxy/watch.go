@@ -161,6 +161,8 @@ func (s *Server) recheckAll() (cut []*exchange) {
 		if refusal := x.stillAllowed(g, connected); refusal != nil {
 			if refusal.Cause == denial.ClientNotAllowed && x.abandoned() {
 				refusal = x.departure() // a run's streams outlive its command by a moment
+			} else if refusal == errNoRun && (x.written.Load() || x.spliced.Load()) {
+				refusal = errRunEnded // it was allowed, and has left
 			}
 			x.cut(refusal)
 			cut = append(cut, x)
@@ -188,6 +190,11 @@ func (s *Server) awaitReceipts(cut []*exchange) {
 	}
 }
 
+var (
+	errNoRun    = denial.ClientNotAllowed.Hintf("the run ended or expired while this request waited; open a new run with `waybill run` or `waybill env`")
+	errRunEnded = denial.RunEnded.Hintf("the run ended or expired while this exchange was open")
+)
+
 // verdict judges a grant's request again: now, and under p.
 func (x *exchange) verdict(p *policy.Policy, g *grant) (*policy.Caller, policy.Match, *denial.Error) {
 	s := x.server
@@ -196,7 +203,9 @@ func (x *exchange) verdict(p *policy.Policy, g *grant) (*policy.Caller, policy.M
 	}
 	caller, refusal := s.identify(x.ctx, p, x.credentials)
 	if refusal != nil {
-		if refusal.Cause == denial.CredentialsRequired {
+		if refusal.Cause == denial.CredentialsRequired && x.credentials.token != "" {
+			refusal = errNoRun
+		} else if refusal.Cause == denial.CredentialsRequired {
 			refusal = denial.ClientNotAllowed.Hintf("%s", refusal.Hint)
 		}
 		return nil, policy.Match{}, refusal

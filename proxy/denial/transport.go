@@ -43,6 +43,7 @@ var (
 	ResponseIncomplete = Failure("response_incomplete", http.StatusBadGateway, "http_response_incomplete")
 	UpstreamTimeout    = Failure("upstream_timeout", http.StatusGatewayTimeout, "http_response_timeout")
 	ClientDisconnected = Failure("client_disconnected", http.StatusBadRequest, "http_request_error")
+	RunEnded           = Failure("run_ended", http.StatusServiceUnavailable, "connection_terminated")
 	ShuttingDown       = Failure("shutting_down", http.StatusServiceUnavailable, "proxy_internal_error")
 	StorageUnavailable = Cause{DispatchBlocked, "storage_unavailable", http.StatusServiceUnavailable, "proxy_internal_error"}
 )

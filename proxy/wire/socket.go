@@ -43,6 +43,12 @@ func (s Socket) HungUp() bool {
 	return s.poll(pollForHangUp)&(pollHungUp|unix.POLLHUP|unix.POLLERR) != 0
 }
 
+// Backlog reports bytes that were written, and have yet to leave.
+func (s Socket) Backlog() bool {
+	n := 0
+	return s.raw != nil && s.raw.Control(func(fd uintptr) { n, _ = unsent(int(fd)) }) == nil && n > 0
+}
+
 func (s Socket) poll(events int16) int16 {
 	if s.raw == nil {
 		return 0

@@ -25,3 +25,5 @@ func pollNow(fd *unix.PollFd) syscall.Errno {
 	_, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(fd)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
 	return errno
 }
+
+func unsent(fd int) (int, error) { return unix.IoctlGetInt(fd, unix.SIOCOUTQNSD) }
