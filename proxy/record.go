@@ -30,6 +30,9 @@ func (x *exchange) noteBinding(match policy.Match) {
 	r, b := x.Record, match.Binding
 	x.path = match.Path
 	r.Server, r.BindingVersion, r.Path, r.Enforced = b.Server, b.Version, match.Path, nil
+	if b.MCP != nil {
+		r.Server = b.Name() // the ledger's name for it, by which a restore finds its operations
+	}
 	if b.Learned {
 		r.Enforced = no
 	}

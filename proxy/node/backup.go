@@ -162,6 +162,17 @@ func (r *Restored) adopt(ctx context.Context, log *receipts.Log, from, to Paths,
 func (r *Restored) recoverReviews(ctx context.Context, log *receipts.Log, from Paths, o RestoreOptions) error {
 	var later review.Sequel
 	status := log.Status()
+	// The log has just closed the intents that the backup holds open. The ledger may not have had their claims yet.
+	for e, err := range log.Query(ctx, receipts.Query{From: status.OriginFirst, Kind: receipts.KindReceipt}) {
+		var record *receipts.Record
+		if err == nil {
+			record, err = e.Record()
+		}
+		if err != nil {
+			return err
+		}
+		later.Add(record)
+	}
 	if o.Later != nil {
 		seen := map[receipts.ID]bool{}
 		_, err := receipts.VerifyExport(ctx, o.Later, receipts.VerifyOptions{
