@@ -173,6 +173,11 @@ func (x *exchange) cause(err error) *denial.Error {
 		x.server.config.Logger.Error().Err(err).Str("receipt", string(x.Record.ID)).Msg("a check failed, so the request was denied")
 	}
 	own := *denial.From(err) // errors may be shared, and receipts are not
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.halfClosed && own.Cause == denial.ResponseIncomplete {
+		own = *errClientGone // the server was told of it, and gave up
+	}
 	return &own
 }
 

@@ -73,6 +73,8 @@ func TestReplayTellsWhatWouldChange(t *testing.T) {
 		{"port: 443", receipt(get, "", learning), ""},
 		{"port: 443", receipt("CONNECT https://a.test:443", "no_binding"), "no_binding allowed"},
 		{"port: 443", receipt(get, "halt"), ""},
+		{"port: 443", receipt(get, "client_not_allowed"), ""},
+		{"port: 443", receipt(get, "client_not_allowed", func(r *receipts.Record) { r.Principal = "" }), "client_not_allowed allowed"},
 		{"methods: HEAD", receipt(get, ""), "allowed method_not_allowed"},
 		{"methods: HEAD", receipt(get, "no_binding"), ""},
 		{"roles: admin", receipt(get, ""), "allowed role_required"},

@@ -74,6 +74,10 @@ func (y *Replay) Observe(r *receipts.Record) {
 	if r.Kind != receipts.KindReceipt || r.Purpose != "" || err != nil || denied(r) && !slices.Contains(replayable, r.Reason) {
 		return
 	}
+	// A client that was known, and then was not, lost its run or its certificate on the way.
+	if r.Reason == denial.ClientNotAllowed.Reason && r.Principal != "" {
+		return
+	}
 	y.Requests++
 	was := Allowed
 	if denied(r) {
