@@ -160,44 +160,15 @@ func (r *Restored) adopt(ctx context.Context, log *receipts.Log, from, to Paths,
 
 // recoverReviews readies the review store while it is still out of any server's reach.
 func (r *Restored) recoverReviews(ctx context.Context, log *receipts.Log, from Paths, o RestoreOptions) error {
-	var later review.Sequel
-	status := log.Status()
-	// The log has just closed the intents that the backup holds open. The ledger may not have had their claims yet.
-	for e, err := range log.Query(ctx, receipts.Query{From: status.OriginFirst, Kind: receipts.KindReceipt}) {
-		var record *receipts.Record
-		if err == nil {
-			record, err = e.Record()
-		}
-		if err != nil {
-			return err
-		}
-		later.Add(record)
+	later, err := r.readSequel(ctx, log, o)
+	if err != nil {
+		return err
 	}
-	if o.Later != nil {
-		seen := map[receipts.ID]bool{}
-		_, err := receipts.VerifyExport(ctx, o.Later, receipts.VerifyOptions{
-			Keys: slices.Concat(log.Keys(), o.Verify.Keys), Progress: o.Verify.Progress,
-			Each: func(e receipts.Entry) error {
-				if e.Index < status.OriginFirst {
-					return nil
-				}
-				record, err := e.Record()
-				if err == nil && record.Node == status.Node {
-					seen[record.ID] = true
-					later.Add(record)
-				}
-				return err
-			},
-		})
-		if r.Later = len(seen); err != nil {
-			return fmt.Errorf("the file for --later: %w", err)
-		}
-	}
-	reviews, err := review.New(ctx, review.Config{Path: from.Review(), Log: log, Node: status.Node})
+	reviews, err := review.New(ctx, review.Config{Path: from.Review(), Log: log, Node: log.Status().Node})
 	if err != nil {
 		return fmt.Errorf("open the backup's review store: %w", err)
 	}
-	recovery, err := reviews.Recover(ctx, o.Actor, &later)
+	recovery, err := reviews.Recover(ctx, o.Actor, later)
 	r.Review = &recovery
 	return errors.Join(err, reviews.Close())
 }

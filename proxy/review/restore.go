@@ -57,8 +57,12 @@ func (s *Service) recoverGrants(ctx context.Context, by Act, later *Sequel, r *R
 				r.Approvals++
 			case call.Status == Spent:
 				t.revokeGrant(id, by)
+			case call.Status == Pending:
+				_ = t.close(id, by.Reason) // it fails only for a review that is not pending
 			}
 		}),
+		// Any job may have had its lease since, so none of the references that workers hold stays good.
+		rewrite(ctx, s, secrets, func(*[]byte) bool { return true }, secrets.delete),
 		// An end would count only the receipts in the backup, and so prove the run complete.
 		rewrite(ctx, s, runs, func(*Run) bool { return true }, func(t *tx, name string) { forget(t, runs.key(name)) }),
 	)

@@ -9,7 +9,7 @@ import (
 
 var secrets = define[[]byte]("secrets")
 
-// Secret returns 32 random bytes that are the same on every node, for ever.
+// Secret returns 32 random bytes that are the same on every node, until a restore.
 func (s *Service) Secret(ctx context.Context, name string) (secret []byte, err error) {
 	err = s.update(ctx, []store.Key{secrets.key(name)}, func(t *tx) error {
 		if kept := secrets.get(t, name); kept != nil {

@@ -75,7 +75,7 @@ func endpoint[Request, Answer any](p *Plugin, log *receipts.Log, serve func(*job
 func (j *job) load(ctx context.Context, token string) (err error) {
 	var ok bool
 	if j.reference, ok = j.signer.open(token); !ok || !slices.Contains(j.worker.Servers, j.Scope.Server) {
-		return denial.InvalidReference.Hintf("this is not the %s header of a call that Waybill sent to one of this worker's servers", lease.Header)
+		return denial.InvalidReference.Hintf("this is not the %s header of a call that Waybill sent to one of this worker's servers, or the node has since been restored from a backup", lease.Header)
 	}
 	if j.op, ok, err = j.review.Operation(ctx, j.Scope, j.Operation); err != nil {
 		return err
