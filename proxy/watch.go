@@ -87,8 +87,11 @@ func (x *exchange) inspect(now time.Time, silence time.Duration) *denial.Error {
 	return nil
 }
 
+// underway reports whether any of the client's bytes may have left.
+func (x *exchange) underway() bool { return x.written.Load() || x.spliced.Load() }
+
 func (x *exchange) departure() *denial.Error {
-	if x.written.Load() || x.spliced.Load() {
+	if x.underway() {
 		return errClientGone
 	}
 	return denial.ClientLeft.Hintf("the client left before the request was sent")
@@ -161,7 +164,7 @@ func (s *Server) recheckAll() (cut []*exchange) {
 		if refusal := x.stillAllowed(g, connected); refusal != nil {
 			if refusal.Cause == denial.ClientNotAllowed && x.abandoned() {
 				refusal = x.departure() // a run's streams outlive its command by a moment
-			} else if refusal == errNoRun && (x.written.Load() || x.spliced.Load()) {
+			} else if refusal == errNoRun && x.underway() {
 				refusal = errRunEnded // it was allowed, and has left
 			}
 			x.cut(refusal)
