@@ -9,10 +9,12 @@ import (
 
 func TestAClientThatLeftWasNotDenied(t *testing.T) {
 	s, places := Summary{}, map[Group]int{}
-	for cause, outcome := range map[denial.Cause]receipts.Outcome{denial.ClientLeft: receipts.Failed, denial.NoBinding: receipts.Blocked} {
+	add := func(cause denial.Cause, outcome receipts.Outcome) {
 		s.add(&receipts.Record{Kind: receipts.KindReceipt, Decision: cause.Decision, Reason: cause.Reason, Outcome: outcome}, places)
 	}
-	if s.Denied != 1 || s.Failed != 1 {
+	add(denial.ClientLeft, receipts.Failed)
+	add(denial.NoBinding, receipts.Blocked)
+	if s.Denied != 1 || s.Failed != 1 || s.Groups[0].Result != Failed {
 		t.Errorf("got %+v", s)
 	}
 }
